@@ -1,0 +1,25 @@
+"""Typed settings."""
+
+from lgcn_dist.config.loading import Source, load_config, overrides_of
+from lgcn_dist.config.schema import (
+    ClusterConfig,
+    Columns,
+    Config,
+    DataConfig,
+    ModelConfig,
+    SamplerConfig,
+    TrainConfig,
+)
+
+__all__ = [
+    "ClusterConfig",
+    "Columns",
+    "Config",
+    "DataConfig",
+    "ModelConfig",
+    "SamplerConfig",
+    "Source",
+    "TrainConfig",
+    "load_config",
+    "overrides_of",
+]

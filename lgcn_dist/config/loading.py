@@ -1,0 +1,115 @@
+"""Settings from defaults, YAML files, dotted overrides and mappings."""
+
+import difflib
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from lgcn_dist.config.schema import Config
+from lgcn_dist.errors import InputError
+from lgcn_dist.storage import Location, redact
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+"""The path of a YAML file, a `key=value` override, or a mapping with nested or dotted keys."""
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the schema to convert, so that a column named `no` or `007` survives."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+KEYS = list(flatten(Config().model_dump()))
+
+
+def _parse_yaml(text: str | bytes, origin: object) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        raise InputError(redact(f"{origin} is not valid YAML: {error}")) from None
+
+
+def _read_source(source: Source) -> Mapping[str, Any]:
+    if isinstance(source, Mapping):
+        return source
+    if isinstance(source, str):
+        key, equals, value = source.partition("=")
+        if equals and "/" not in key:
+            is_yaml = value == "null" or (value.startswith("[") and value.endswith("]"))
+            return {key: _parse_yaml(value, source) if is_yaml else value}
+    file = Location.of(source)
+    try:
+        settings = _parse_yaml(file.read_bytes(), file) or {}
+    except OSError:
+        raise InputError(f"Cannot read the config file {file}. An override is written key=value.") from None
+    if not isinstance(settings, dict):
+        raise InputError(f"{file} must hold settings as `key: value` lines.")
+    return settings
+
+
+def _check_key(key: str) -> None:
+    if key in KEYS:
+        return
+    if inside := [known for known in KEYS if known.startswith(f"{key}.")]:
+        raise InputError(f"'{key}' is a group of settings: {', '.join(inside)}.")
+    same_ending = [known for known in KEYS if known.split(".")[-1] == key.split(".")[-1]]
+    nearest = difflib.get_close_matches(key, same_ending or KEYS, n=1, cutoff=0 if same_ending else 0.5)
+    raise InputError(f"Unknown setting '{key}'." + (f" Did you mean '{nearest[0]}'?" if nearest else ""))
+
+
+def overrides_of(sources: Iterable[Source]) -> dict[str, Any]:
+    """Dotted keys and their values; later sources win."""
+    overrides: dict[str, Any] = {}
+    for source in sources:
+        overrides.update(flatten(_read_source(source)))
+    # A YAML group whose lines are all commented out reads as null.
+    overrides = {key: value for key, value in overrides.items() if value is not None or not _is_group(key)}
+    for key in overrides:
+        _check_key(key)
+    return overrides
+
+
+def _is_group(key: str) -> bool:
+    return any(known.startswith(f"{key}.") for known in KEYS)
+
+
+def _explain(error: ValidationError, overrides: Mapping[str, Any]) -> str:
+    reasons: dict[str, list[str]] = {}
+    for problem in error.errors():
+        path = ".".join(map(str, problem["loc"]))
+        key = next((known for known in KEYS if f"{path}.".startswith(f"{known}.")), None)
+        subject = f"{key}={overrides.get(key)}" if key else path or "Settings"
+        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        reasons.setdefault(subject, []).append(reason)
+    return "\n".join(f"{subject}: {', or '.join(found)}." for subject, found in reasons.items())
+
+
+def load_config(*sources: Source) -> Config:
+    overrides = overrides_of(sources)
+    nested: dict[str, Any] = {}
+    for key, value in overrides.items():
+        *groups, name = key.split(".")
+        section = nested
+        for group in groups:
+            section = section.setdefault(group, {})
+        section[name] = value
+    try:
+        return Config.model_validate(nested)
+    except ValidationError as error:
+        raise InputError(redact(_explain(error, overrides))) from None

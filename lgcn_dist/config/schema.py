@@ -1,0 +1,173 @@
+"""Every setting, with its type and default. `auto` is resolved when a run starts, and saved."""
+
+import os
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+
+MAX_PARTITIONS = 4096
+MAX_LAYERS = 64
+MAX_K = 128
+MIN_MEMORY = 10**9
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _absolute(url: str) -> str:
+    # Actors, and later commands on the same run, have other working folders.
+    return url if "://" in url else os.path.abspath(os.path.expanduser(url))
+
+
+def _split_commas(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) and "," in value else value
+
+
+Auto = Literal["auto"]
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+Width = Annotated[int, Field(ge=1, le=16384)]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[Name], BeforeValidator(_as_list)]
+Url = Annotated[
+    Name,
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+    AfterValidator(_absolute),
+]
+Urls = Annotated[list[Url], BeforeValidator(_as_list)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Columns(Section):
+    src: Name = "src"
+    dst: Name = "dst"
+    id: Name = "id"
+    features: Annotated[Names, Field(min_length=1)] = ["features"]
+    categorical: Names = []
+    label: Name = "label"
+    split: Name = "split"
+
+    @model_validator(mode="after")
+    def _no_leaks(self) -> Self:
+        features = [name.casefold() for name in self.features]
+        for role, name in (("label", self.label), ("split", self.split)):
+            if name.casefold() in features:
+                raise ValueError(f"features holds the {role} column '{name}', which would leak the answer")
+        if len(set(self.features)) < len(features):
+            raise ValueError("features names a column twice")
+        if strays := [name for name in self.categorical if name not in self.features]:
+            raise ValueError(f"categorical names {strays}, which features does not list")
+        if self.src == self.dst:
+            raise ValueError("src and dst name the same column")
+        return self
+
+
+class DataConfig(Section):
+    edges: Urls = []
+    nodes: Urls = []
+    columns: Columns = Columns()
+    directed: bool = False
+    unknown_nodes: Literal["error", "drop", "add"] = "error"
+    allow_incomplete: bool = False
+    target: Literal["auto", "classes"] = "auto"
+    precision: Literal["fp32", "fp16"] = "fp32"
+    partitions: Annotated[int, Field(ge=1, le=MAX_PARTITIONS)] | Auto = "auto"
+    store: Url | None = None
+
+
+class ModelConfig(Section):
+    name: Literal["lgcn", "gcn"] = "lgcn"
+    hidden_channels: Width = 32
+    num_layers: Annotated[int, Field(ge=0, le=MAX_LAYERS)] = 2
+    dropout: Rate = 0.5
+    input_dropout: Rate = 0.0
+    norm: Literal["none", "layer"] = "none"
+    scaling: Literal["column", "row", "none"] = "column"
+    k: Annotated[int, Field(ge=1, le=MAX_K)] = 8
+    conv_channels: Width | None = None
+    num_convs: Count = 2
+    embedding: Literal["linear", "gcn"] = "linear"
+    classifier: Literal["linear", "gcn"] = "linear"
+
+    @model_validator(mode="after")
+    def _has_a_layer(self) -> Self:
+        if self.name == "gcn" and self.num_layers == 0:
+            raise ValueError("num_layers must be at least 1 for gcn")
+        return self
+
+    @property
+    def depth(self) -> int:
+        """The number of layers that aggregate over neighbours."""
+        if self.name == "gcn":
+            return self.num_layers
+        return self.num_layers + (self.embedding == "gcn") + (self.classifier == "gcn")
+
+
+class SamplerConfig(Section):
+    batch_size: Count = 512
+    max_nodes: Count | Auto | None = "auto"
+    max_frontier: Count | None = None
+    fanout: Annotated[Count | list[Count] | Auto | None, BeforeValidator(_split_commas)] = "auto"
+
+    @model_validator(mode="after")
+    def _seeds_fit(self) -> Self:
+        if isinstance(self.max_nodes, int) and self.max_nodes < self.batch_size:
+            raise ValueError(
+                f"max_nodes ({self.max_nodes}) is under batch_size ({self.batch_size}), so the seeds do not "
+                "fit. Raise sampler.max_nodes or lower sampler.batch_size"
+            )
+        return self
+
+
+class TrainConfig(Section):
+    steps: Count = 1000
+    lr: Annotated[float, Field(gt=0)] = 0.01
+    weight_decay: Annotated[float, Field(ge=0)] = 5e-4
+    eval_every: Count | Auto = "auto"
+    checkpoint_every: Count = 100
+    patience: Count | Auto | None = "auto"
+    precision: Literal["fp32", "bf16"] = "fp32"
+    metric: Literal["accuracy", "macro_f1", "micro_f1", "loss"] = "accuracy"
+
+
+class ClusterConfig(Section):
+    address: Name | None = None
+    workers: Count | Auto = "auto"
+    samplers: Annotated[int, Field(ge=1, le=4096)] | Auto = "auto"
+    threads: Annotated[int, Field(ge=1, le=1024)] | Auto = "auto"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    memory: ByteSize | None = None
+
+    @model_validator(mode="after")
+    def _enough_memory(self) -> Self:
+        if self.memory is not None and self.memory < MIN_MEMORY:
+            raise ValueError("memory must be at least 1GB. Give it with a unit, such as 4GB")
+        return self
+
+
+class Config(Section):
+    output: Url | None = None
+    seed: Annotated[int, Field(ge=0)] = 0
+    task: Literal["node"] = "node"
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    sampler: SamplerConfig = SamplerConfig()
+    train: TrainConfig = TrainConfig()
+    cluster: ClusterConfig = ClusterConfig()
+
+    @model_validator(mode="after")
+    def _one_fanout_per_hop(self) -> Self:
+        fanout = self.sampler.fanout
+        if isinstance(fanout, list) and len(fanout) != self.model.depth:
+            raise ValueError(
+                f"sampler.fanout has {len(fanout)} entries, and the model aggregates over {self.model.depth} "
+                "hops. Give one entry for each hop, or a single number"
+            )
+        return self

@@ -1,0 +1,69 @@
+"""Input features that stay sparse up to the first layer, and the two modules that take them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from lgcn_dist.ops.csr import Csr
+from lgcn_dist.ops.dropout import dropout
+from lgcn_dist.ops.spmm import spmm
+
+
+class SparseRows(NamedTuple):
+    csr: Csr
+    values: Tensor  # csr.indices are columns of the whole input
+
+
+@dataclass(frozen=True)
+class SparseFeatures:
+    """The sum of the sparse parts, plus `dense` in the first columns."""
+
+    dense: Tensor | None
+    sparse: tuple[SparseRows, ...]
+
+
+Features = Tensor | SparseFeatures
+
+
+class Linear(nn.Module):
+    """x W + b, with Xavier initialisation."""
+
+    def __init__(self, in_channels: int, out_channels: int, bias: bool = True) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(in_channels, out_channels))
+        self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.weight)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, x: Features) -> Tensor:
+        if isinstance(x, Tensor):
+            return x @ self.weight if self.bias is None else torch.addmm(self.bias, x, self.weight)
+        terms = [spmm(part.csr, part.values, self.weight) for part in x.sparse]
+        if x.dense is not None:
+            terms.append(x.dense @ self.weight[: x.dense.shape[1]])
+        if self.bias is not None:
+            terms.append(self.bias)
+        return sum(terms[1:], terms[0])
+
+
+class Dropout(nn.Module):
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        if not 0 <= rate < 1:
+            raise ValueError(f"dropout must be at least 0 and under 1, not {rate}")
+        self.rate = float(rate)
+
+    def _drop(self, x: Tensor) -> Tensor:
+        return dropout(x, self.rate, self.training)
+
+    def forward(self, x: Features) -> Features:
+        if isinstance(x, Tensor):
+            return self._drop(x)
+        sparse = tuple(SparseRows(part.csr, self._drop(part.values)) for part in x.sparse)
+        return SparseFeatures(None if x.dense is None else self._drop(x.dense), sparse)

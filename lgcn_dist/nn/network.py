@@ -1,0 +1,93 @@
+"""A model as a sequence of stages, which trains on sub-graphs and infers layer by layer."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from lgcn_dist.nn.block import Block
+from lgcn_dist.nn.features import Features
+
+
+class Layer(nn.Module):
+    """A stage that looks one hop away. Any other module in a network works on each row alone."""
+
+    def project(self, x: Features) -> Tensor:
+        """The work on single rows that comes first. Inference does it once a node, not once an edge."""
+        assert isinstance(x, Tensor)
+        return x
+
+    def propagate(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Features, edge_index: Tensor | Block) -> Tensor:
+        """With a block, the destination nodes are the first rows of `x`."""
+        block = as_block(edge_index, x)
+        projected = self.project(x)
+        return self.propagate(projected, projected[: block.num_dst], block)
+
+
+def as_block(edge_index: Tensor | Block, x: Features) -> Block:
+    if isinstance(edge_index, Block):
+        return edge_index
+    if not isinstance(x, Tensor) or x.dim() != 2:
+        raise ValueError("x must be a tensor of shape (nodes, channels)")
+    return Block.from_edge_index(edge_index, len(x))
+
+
+class PassOutput(NamedTuple):
+    rows: Tensor  # what the next layer aggregates or, from the last pass, the network's output
+    embedding: Tensor | None  # the input of the last stage, from the pass that reaches it
+
+
+class Network(nn.Module):
+    def __init__(self, stages: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(stages)
+        self._layer_places = [place for place, stage in enumerate(self.stages) if isinstance(stage, Layer)]
+
+    @property
+    def depth(self) -> int:
+        return len(self._layer_places)
+
+    def reset_parameters(self) -> None:
+        for module in self.stages.modules():
+            if callable(reset := getattr(module, "reset_parameters", None)):
+                reset()
+
+    def forward(self, x: Features, edge_index: Tensor | Sequence[Block]) -> Tensor:
+        """Takes a whole graph, or one block for each layer."""
+        blocks = iter([as_block(edge_index, x)] * self.depth if isinstance(edge_index, Tensor) else edge_index)
+        for stage in self.stages:
+            x = stage(x, next(blocks)) if isinstance(stage, Layer) else stage(x)
+        assert isinstance(x, Tensor)
+        return x
+
+    def first_pass(self, x: Features) -> PassOutput:
+        """Layer-wise inference from the features up to the first aggregation."""
+        return self._run_rowwise(0, x)
+
+    def later_pass(self, hop: int, x_src: Tensor, x_dst: Tensor, block: Block) -> PassOutput:
+        """From aggregation number `hop`, counted from 0, up to the next."""
+        place = self._layer_places[hop]
+        layer = self.stages[place]
+        assert isinstance(layer, Layer)
+        return self._run_rowwise(place + 1, layer.propagate(x_src, x_dst, block))
+
+    def _run_rowwise(self, start: int, x: Features) -> PassOutput:
+        embedding = None
+        for place in range(start, len(self.stages)):
+            stage = self.stages[place]
+            if place == len(self.stages) - 1 and place > 1 and isinstance(x, Tensor):
+                embedding = x
+            if isinstance(stage, Layer):
+                return PassOutput(stage.project(x), embedding)
+            x = stage(x)
+        assert isinstance(x, Tensor)
+        return PassOutput(x, embedding)
+
+
+def activation(channels: int, norm: str) -> nn.Module:
+    if norm not in ("none", "layer"):
+        raise ValueError(f"norm must be 'none' or 'layer', not {norm!r}")
+    return nn.Sequential(nn.LayerNorm(channels), nn.ReLU()) if norm == "layer" else nn.ReLU()

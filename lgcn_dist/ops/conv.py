@@ -1,0 +1,42 @@
+"""An unpadded 1-D convolution over short grids, as one matrix product for each window.
+
+A window of consecutive grid rows is contiguous in memory, so the product reads it in place.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _windows(grid: Tensor, size: int) -> list[Tensor]:
+    return [grid[:, start : start + size].flatten(1) for start in range(grid.shape[1] - size + 1)]
+
+
+class _GridConv(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, grid: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(grid, weight)
+        windows = _windows(grid, len(weight))
+        out = bias.repeat(len(grid), len(windows), 1)
+        for position, window in enumerate(windows):
+            out[:, position].addmm_(window, weight.flatten(0, 1))
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        grid, weight = ctx.saved_tensors
+        grad, grad_grid, grad_weight = grad.contiguous(), torch.zeros_like(grid), torch.zeros_like(weight)
+        pairs = zip(_windows(grid, len(weight)), _windows(grad_grid, len(weight)), strict=True)
+        for position, (window, grad_window) in enumerate(pairs):
+            grad_weight.flatten(0, 1).addmm_(window.T, grad[:, position])
+            grad_window.addmm_(grad[:, position], weight.flatten(0, 1).T)
+        return grad_grid, grad_weight, grad.flatten(0, 1).sum(0)
+
+
+def grid_conv(grid: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """(n, rows, in) with a weight of (size, in, out) gives (n, rows - size + 1, out)."""
+    device = grid.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+    return _GridConv.apply(grid.to(dtype).contiguous(), weight.to(dtype), bias.to(dtype))

@@ -1,0 +1,33 @@
+"""Sparse matrices in compressed rows, as the kernels take them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Csr(NamedTuple):
+    indptr: Tensor  # int64, rows + 1
+    indices: Tensor  # int32, a column for each entry
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.indptr) - 1
+
+    def row_of_entries(self) -> Tensor:
+        return torch.repeat_interleave(self.indptr.diff(), output_size=len(self.indices))
+
+    def to(self, device: torch.device) -> "Csr":
+        return Csr(self.indptr.to(device), self.indices.to(device))
+
+
+def runs_compiled(x: Tensor) -> bool:
+    """Whether the numba kernels take `x`. Other devices and float64 use the plain torch versions."""
+    return x.device.type == "cpu" and x.dtype != torch.float64
+
+
+def array_of(x: Tensor) -> np.ndarray:
+    """The memory of `x` for a kernel; floats of any width are read as float32."""
+    x = x.detach()
+    return (x.float() if x.is_floating_point() else x).contiguous().numpy()

@@ -1,0 +1,65 @@
+"""numba kernels whose one signature is their type annotations."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar, cast, get_args
+
+import numba
+import numpy as np
+
+from lgcn_dist.storage.scratch import locked
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Array = TypeVar("_Array")
+
+
+def _array(dtype: Any, dimensions: int = 1) -> Any:
+    return numba.types.Array(dtype, dimensions, "C", readonly=True)
+
+
+Bytes = Annotated[np.ndarray, _array(numba.uint8)]
+ByteRows = Annotated[np.ndarray, _array(numba.uint8, 2)]
+Int32s = Annotated[np.ndarray, _array(numba.int32)]
+Int32Rows = Annotated[np.ndarray, _array(numba.int32, 2)]
+Int64s = Annotated[np.ndarray, _array(numba.int64)]
+Int64Rows = Annotated[np.ndarray, _array(numba.int64, 2)]
+UInt64s = Annotated[np.ndarray, _array(numba.uint64)]
+UInt64Rows = Annotated[np.ndarray, _array(numba.uint64, 2)]
+Floats = Annotated[np.ndarray, _array(numba.float32)]
+FloatRows = Annotated[np.ndarray, _array(numba.float32, 2)]
+Doubles = Annotated[np.ndarray, _array(numba.float64)]
+DoubleRows = Annotated[np.ndarray, _array(numba.float64, 2)]
+Out = Annotated[_Array, "writable"]
+
+_SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+
+
+def _numba_type(annotation: Any) -> Any:
+    if annotation in _SCALARS:
+        return _SCALARS[annotation]
+    _, array, *writable = get_args(annotation)
+    return array.copy(readonly=not writable)
+
+
+def kernel(function: _Function) -> _Function:
+    """Compiles `function` at its first call, to run without the GIL, and caches it on disk."""
+    parameters = inspect.signature(function).parameters.values()
+    signature = tuple(_numba_type(parameter.annotation) for parameter in parameters)
+    compile_with = functools.partial(numba.njit, [signature], nogil=True, error_model="numpy")
+
+    @functools.cache
+    def compiled() -> Any:
+        # numba's cache index has no lock of its own, and a job's processes all start at once.
+        with locked(function.__code__.co_filename):
+            try:
+                return compile_with(cache=True)(function)
+            except RuntimeError:  # no folder is writable
+                return compile_with(cache=False)(function)
+
+    return cast(_Function, functools.wraps(function)(lambda *args: compiled()(*args)))
+
+
+def helper(function: _Function) -> _Function:
+    """A function for kernels to call."""
+    return cast(_Function, numba.njit(function, forceinline=True, error_model="numpy"))

@@ -1,0 +1,159 @@
+"""Gathering rows from arrays that may be memory-mapped, fixed in width or ragged."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lgcn_dist.ops.jit import ByteRows, Bytes, Int32s, Int64s, Out, kernel
+from lgcn_dist.ops.random import random_below, random_bits
+from lgcn_dist.ops.simd import copy_bytes, prefetch
+
+_AHEAD = 16
+_CACHE_LINE = 64
+_PREFETCHED_BYTES = 1024
+_UNLIMITED = 2**62
+
+
+class Ragged(NamedTuple):
+    """Row i is `values[offsets[i]:offsets[i + 1]]`."""
+
+    offsets: np.ndarray
+    values: np.ndarray
+
+
+Column = np.ndarray | Ragged
+
+
+class Draw(NamedTuple):
+    """Keep a uniform sample of at most `limit` values in each ragged row."""
+
+    limit: int
+    key: int
+
+
+class Pick(NamedTuple):
+    """Row `rows[i]` of `column` becomes row `places[i]` of a result."""
+
+    column: Column
+    rows: np.ndarray
+    places: np.ndarray
+
+
+@kernel
+def _copy_rows(source: ByteRows, rows: Int32s, places: Int32s, target: Out[ByteRows]) -> None:
+    width = source.shape[1]
+    for index in range(len(rows)):
+        upcoming = rows[min(index + _AHEAD, len(rows) - 1)] * width
+        for line in range(0, min(width, _PREFETCHED_BYTES), _CACHE_LINE):
+            prefetch(source, upcoming + line)
+        copy_bytes(target, places[index] * width, source, rows[index] * width, width)
+
+
+@kernel
+def _measure(offsets: Int64s, rows: Int32s, places: Int32s, limit: int, lengths: Out[Int64s]) -> None:
+    for index in range(len(rows)):
+        lengths[places[index]] = min(offsets[rows[index] + 1] - offsets[rows[index]], limit)
+
+
+@kernel
+def _copy_ragged(
+    offsets: Int64s,
+    values: Bytes,
+    size: int,
+    rows: Int32s,
+    places: Int32s,
+    target_offsets: Int64s,
+    target: Out[Bytes],
+) -> None:
+    for index in range(len(rows)):
+        prefetch(values, offsets[rows[min(index + _AHEAD, len(rows) - 1)]] * size)
+        start, stop = target_offsets[places[index]], target_offsets[places[index] + 1]
+        copy_bytes(target, start * size, values, offsets[rows[index]] * size, (stop - start) * size)
+
+
+@kernel
+def _draw_ragged(
+    offsets: Int64s,
+    values: Int32s,
+    rows: Int32s,
+    places: Int32s,
+    names: Int32s,
+    key: int,
+    target_offsets: Int64s,
+    target: Out[Int32s],
+) -> None:
+    longest = 0
+    for row in rows:
+        longest = max(longest, offsets[row + 1] - offsets[row])
+    taken = np.zeros(longest, np.bool_)
+
+    # Positions are chosen a few rows before their values are read, so that the reads overlap.
+    for index in range(len(rows) + _AHEAD):
+        if index < len(rows):
+            first, length = offsets[rows[index]], offsets[rows[index] + 1] - offsets[rows[index]]
+            start = target_offsets[places[index]]
+            count = target_offsets[places[index] + 1] - start
+            row_key = random_bits(key, names[places[index]])
+            for slot in range(count):  # Floyd's algorithm: the cost follows `count`, not `length`
+                last = length - count + slot
+                position = slot if count == length else random_below(row_key, slot, last + 1)
+                position = last if taken[position] else position
+                taken[position] = True
+                target[start + slot] = position
+                prefetch(values, first + position)
+            for slot in range(start, start + count):
+                taken[target[slot]] = False
+        if index >= _AHEAD:
+            first, place = offsets[rows[index - _AHEAD]], places[index - _AHEAD]
+            for slot in range(target_offsets[place], target_offsets[place + 1]):
+                target[slot] = values[first + target[slot]]
+
+
+def _as_bytes(array: np.ndarray) -> np.ndarray:
+    return array.reshape(len(array), math.prod(array.shape[1:])).view(np.uint8)
+
+
+def gather(picks: Sequence[Pick], names: np.ndarray, draw: Draw | None = None) -> Column:
+    """Assembles one row for each of `names`. A row's draw depends on its name alone, not on its source."""
+    sample = picks[0].column
+    if not isinstance(sample, Ragged):
+        target = np.empty((len(names), *sample.shape[1:]), sample.dtype)
+        for column, rows, places in picks:
+            _copy_rows(_as_bytes(np.asarray(column)), rows, places, _as_bytes(target))
+        return target
+
+    offsets = np.zeros(len(names) + 1, np.int64)
+    for column, rows, places in picks:
+        _measure(column[0], rows, places, draw.limit if draw else _UNLIMITED, offsets[1:])
+    values = np.empty(np.cumsum(offsets, out=offsets)[-1], sample.values.dtype)
+    for (source_offsets, source), rows, places in picks:
+        if draw:
+            _draw_ragged(source_offsets, source, rows, places, names, draw.key, offsets, values)
+        else:
+            raw, raw_target = source.view(np.uint8), values.view(np.uint8)
+            _copy_ragged(source_offsets, raw, values.itemsize, rows, places, offsets, raw_target)
+    return Ragged(offsets, values)
+
+
+@kernel
+def group_by(groups: Int32s, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """A stable order that sorts `groups`, and where each of the `count` groups starts in it."""
+    starts = np.zeros(count + 1, np.int64)
+    for group in groups:
+        starts[group + 1] += 1
+    for group in range(count):
+        starts[group + 1] += starts[group]
+    cursors = starts.copy()
+    order = np.empty(len(groups), np.int32)
+    for index in range(len(groups)):
+        order[cursors[groups[index]]] = index
+        cursors[groups[index]] += 1
+    return order, starts
+
+
+def offsets_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets

@@ -1,0 +1,5 @@
+"""Files on any fsspec file system: locations, commits, claims and local scratch space."""
+
+from lgcn_dist.storage.location import Location, redact
+
+__all__ = ["Location", "redact"]

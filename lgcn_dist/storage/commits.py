@@ -1,0 +1,95 @@
+"""Immutable groups of files, committed by a manifest that is written last."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import xxhash
+
+from lgcn_dist.errors import InputError
+from lgcn_dist.progress import log
+from lgcn_dist.storage.claims import Claim
+from lgcn_dist.storage.location import Location
+
+MANIFEST = "manifest.json"
+_ENTRY_NAME = re.compile(r"\d{6}-\d{6}")
+_CHUNK_BYTES = 1 << 22
+
+
+def checksum(content: bytes | str) -> str:
+    return xxhash.xxh3_128_hexdigest(content.encode() if isinstance(content, str) else content)
+
+
+def file_checksum(location: Location) -> str:
+    digest = xxhash.xxh3_128()
+    with location.open() as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def read_manifest(location: Location, format_version: int) -> dict[str, Any] | None:
+    """None if nothing was committed there."""
+    manifest = location.read_json()
+    if not isinstance(manifest, dict) or "format" not in manifest:
+        return None
+    if manifest["format"] != format_version:
+        raise InputError(
+            f"{location} has format {manifest['format']}, and this release reads format {format_version}. "
+            "Upgrade lgcn_dist."
+        )
+    return manifest
+
+
+@dataclass(frozen=True)
+class Entry:
+    location: Location
+    files: dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Numbered commits in one folder, of which the newest intact one counts.
+
+    Names begin with the writer's claim number, so whatever a writer commits after it lost its claim
+    ranks below the work of its successor.
+    """
+
+    folder: Location
+    format_version: int
+
+    def commit(self, files: Mapping[str, bytes], claim: Claim, keep: int) -> None:
+        names = self._names()
+        count = int(names[-1].split("-")[1]) + 1 if names else 1
+        entry = self.folder / f"{claim.number:06d}-{count:06d}"
+        for name, content in files.items():
+            (entry / name).write_bytes(content)
+        claim.verify()
+        checksums = {name: checksum(content) for name, content in files.items()}
+        (entry / MANIFEST).write_json({"format": self.format_version, "checksums": checksums})
+
+        older = [name for name in names if name < entry.name]
+        committed = [name for name in reversed(older) if (self.folder / name / MANIFEST).exists()]
+        for name in set(older) - set(committed[: keep - 1]):
+            (self.folder / name / MANIFEST).remove()
+            (self.folder / name).remove()
+
+    def latest(self) -> Entry | None:
+        return next(self._intact(), None)
+
+    def _names(self) -> list[str]:
+        return [name for name in self.folder.names() if _ENTRY_NAME.fullmatch(name)]
+
+    def _intact(self) -> Iterator[Entry]:
+        for name in reversed(self._names()):
+            location = self.folder / name
+            if not (location / MANIFEST).exists():
+                continue
+            manifest = read_manifest(location / MANIFEST, self.format_version) or {}
+            expected = manifest.get("checksums", {})
+            files = {file: (location / file).read_bytes() for file in expected if (location / file).exists()}
+            if files and expected == {file: checksum(content) for file, content in files.items()}:
+                yield Entry(location, files)
+            else:
+                log.warning("%s is damaged and is passed over", location)

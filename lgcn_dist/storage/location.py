@@ -1,0 +1,115 @@
+"""A file or folder on any fsspec file system."""
+
+import json
+import os
+import posixpath
+import re
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any, Self
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from lgcn_dist.errors import InputError
+
+_URL_PASSWORD = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@")
+_URL_QUERY = re.compile(r"(://[^\s?]*)\?\S*=[^\s'\"]*")
+
+
+def redact(text: str) -> str:
+    """Removes passwords and signed queries from the URLs in `text`."""
+    return _URL_QUERY.sub(r"\1", _URL_PASSWORD.sub("", text))
+
+
+@dataclass(frozen=True)
+class Location:
+    fs: fsspec.AbstractFileSystem
+    path: str
+
+    @classmethod
+    def of(cls, url: str | os.PathLike[str]) -> Self:
+        try:
+            # Other processes write to the same folders, so listings must never be cached.
+            return cls(*fsspec.url_to_fs(os.fspath(url), use_listings_cache=False))
+        except (ImportError, ValueError) as error:
+            raise InputError(redact(f"Cannot open {url}: {error}")) from None
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(self.fs, posixpath.join(self.path, name))
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else redact(self.fs.unstrip_protocol(self.path))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    def contains(self, other: "Location") -> bool:
+        if self.is_local and other.is_local:
+            return os.path.join(os.path.realpath(other.path), "").startswith(
+                os.path.join(os.path.realpath(self.path), "")
+            )
+        return f"{other}/".startswith(f"{str(self).rstrip('/')}/")
+
+    def exists(self) -> bool:
+        return bool(self.fs.exists(self.path))
+
+    def names(self) -> list[str]:
+        """The sorted names in this folder; none if it does not exist."""
+        try:
+            paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return sorted(posixpath.basename(path) for path in paths if path != self.path.rstrip("/"))
+
+    def open(self, mode: str = "rb", **options: Any) -> IO[bytes]:
+        if self.is_local and mode != "rb":
+            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        return self.fs.open(self.path, mode, **options)
+
+    def read_bytes(self) -> bytes:
+        return self.fs.cat_file(self.path)
+
+    def write_bytes(self, content: bytes, *, durable: bool = True) -> None:
+        """Readers see the old content or the new, never a part. `durable` also survives a power cut."""
+        if not self.is_local:
+            self.fs.pipe_file(self.path, content)
+            return
+        draft = Location(self.fs, os.path.dirname(self.path)) / f".{self.name}.{uuid.uuid4().hex}"
+        with draft.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(draft.path, self.path)
+
+    def read_json(self) -> Any:
+        """None if the file is missing or is not whole."""
+        try:
+            return json.loads(self.read_bytes())
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+
+    def write_json(self, value: Any, *, durable: bool = True) -> None:
+        self.write_bytes(json.dumps(value, indent=1).encode() + b"\n", durable=durable)
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm(self.path, recursive=True)
+
+    def require_folder(self, setting: str) -> None:
+        """Refuses a place where no folder can be written."""
+        if self.fs.isfile(self.path):
+            raise InputError(f"{setting}: {self} is a file. Name a folder.")
+        if self.is_local:
+            nearest = self.path
+            while not os.path.exists(nearest):
+                nearest = os.path.dirname(nearest)
+            if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
+                raise InputError(f"{setting}: cannot write {self}, as {nearest} is not a writable folder.")
