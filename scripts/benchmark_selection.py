@@ -15,7 +15,8 @@ from lgcn_dist.ops.select import select_k_largest
 
 # nodes, directed edges, channels, k
 WORKLOADS = [(2_708, 10_540, 32, 8), (20_000, 400_000, 32, 8), (20_000, 400_000, 128, 16)]
-ROUNDS = 9
+ROUNDS = 7
+SECONDS_PER_ROUND = 0.1
 
 
 def random_block(nodes, edges, skew):
@@ -52,9 +53,11 @@ def compare(nodes, edges, channels, k, skew):
     seconds = [[], []]
     for _ in range(ROUNDS + 1):
         for rival, times in zip(rivals, seconds, strict=True):
-            began = time.perf_counter()
-            torch.autograd.grad(rival(), x, grad)
-            times.append(time.perf_counter() - began)
+            began, calls = time.perf_counter(), 0
+            while time.perf_counter() - began < SECONDS_PER_ROUND:
+                torch.autograd.grad(rival(), x, grad)
+                calls += 1
+            times.append((time.perf_counter() - began) / calls)
     return [1000 * statistics.median(times[1:]) for times in seconds]
 
 

@@ -1,10 +1,14 @@
 """Sparse matrices in compressed rows, as the kernels take them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
+
+from lgcn_dist.ops.memory import aligned_empty
 
 
 class Csr(NamedTuple):
@@ -31,3 +35,7 @@ def array_of(x: Tensor) -> np.ndarray:
     """The memory of `x` for a kernel; floats of any width are read as float32."""
     x = x.detach()
     return (x.float() if x.is_floating_point() else x).contiguous().numpy()
+
+
+def new_tensor(shape: Sequence[int], dtype: DTypeLike = np.float32) -> Tensor:
+    return torch.from_numpy(aligned_empty(shape, dtype))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lgcn_dist.ops.csr import array_of, runs_compiled
+from lgcn_dist.ops.csr import array_of, new_tensor, runs_compiled
 from lgcn_dist.ops.jit import Floats, Out, kernel
 from lgcn_dist.ops.threads import over_columns
 
@@ -24,7 +24,7 @@ def _mask(start: int, stop: int, x: Floats, rate: float, key: int, out: Out[Floa
 
 
 def _masked(x: Tensor, rate: float, key: int) -> Tensor:
-    out = torch.empty(x.shape, dtype=torch.float32)
+    out = new_tensor(x.shape)
     over_columns(_mask, x.numel(), 1, array_of(x).reshape(-1), rate, key, out.view(-1).numpy())
     return out
 

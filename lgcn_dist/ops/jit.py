@@ -61,5 +61,5 @@ def kernel(function: _Function) -> _Function:
 
 
 def helper(function: _Function) -> _Function:
-    """A function for kernels to call."""
-    return cast(_Function, numba.njit(function, forceinline=True, error_model="numpy"))
+    """A function for kernels to call. It cannot allocate, and so counts no references to its arrays."""
+    return cast(_Function, numba.njit(function, forceinline=True, error_model="numpy", _nrt=False))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lgcn_dist.ops.jit import ByteRows, Bytes, Int32s, Int64s, Out, kernel
+from lgcn_dist.ops.memory import aligned_empty
 from lgcn_dist.ops.random import random_below, random_bits
 from lgcn_dist.ops.simd import copy_bytes, prefetch
 
@@ -119,7 +120,7 @@ def gather(picks: Sequence[Pick], names: np.ndarray, draw: Draw | None = None) -
     """Assembles one row for each of `names`. A row's draw depends on its name alone, not on its source."""
     sample = picks[0].column
     if not isinstance(sample, Ragged):
-        target = np.empty((len(names), *sample.shape[1:]), sample.dtype)
+        target = aligned_empty((len(names), *sample.shape[1:]), sample.dtype)
         for column, rows, places in picks:
             _copy_rows(_as_bytes(np.asarray(column)), rows, places, _as_bytes(target))
         return target

@@ -1,108 +1,127 @@
 """k-largest selection: the k largest values of each channel among each node's neighbours."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lgcn_dist.ops.csr import Csr, array_of, runs_compiled
-from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, helper, kernel
-from lgcn_dist.ops.simd import LANES, any_lane, greater, load, prefetch, splat, store, where
+from lgcn_dist.ops.csr import Csr, array_of, new_tensor, runs_compiled
+from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, kernel
+from lgcn_dist.ops.simd import add, equal, greater, load, prefetch, registers, splat, store, where
+from lgcn_dist.ops.simd import LANES
 from lgcn_dist.ops.threads import over_columns, over_rows
 
-_PADDING = -1
+_PADDING = -1  # in place of a neighbour's slot in its row
 _AHEAD = 12
 _CHUNK_ELEMENTS = 1 << 24
 
 
-@helper
-def _insert(top: np.ndarray, top_sources: np.ndarray, filled: int, k: int, values: Any, source: int) -> None:
-    """Inserts `values` into 16 descending lists at once. Among equals the earlier one stays ahead."""
-    carried, carried_source = values, splat(np.int32(source))
-    for offset in range(0, filled * LANES, LANES):
-        held, held_source = load(top, offset, LANES), load(top_sources, offset, LANES)
-        displaced = greater(values, held)
-        store(top, offset, LANES, where(displaced, carried, held))
-        store(top_sources, offset, LANES, where(displaced, carried_source, held_source))
-        carried = where(displaced, held, carried)
-        carried_source = where(displaced, held_source, carried_source)
-    if filled < k:
-        store(top, filled * LANES, LANES, carried)
-        store(top_sources, filled * LANES, LANES, carried_source)
+@functools.cache
+def _forward_kernel(k: int) -> Callable[..., None]:
+    """With k a constant, the k largest values of 16 channels stay in registers."""
+
+    @kernel
+    def forward(
+        start: int,
+        stop: int,
+        indptr: Int64s,
+        indices: Int32s,
+        x_src: FloatRows,
+        x_dst: FloatRows,
+        grid: Out[Floats],
+        slots: Out[Int32s],
+    ) -> None:
+        width = x_src.shape[1]
+        top, top_slots = registers(np.float32(0), k), registers(np.int32(0), k)
+        for row in range(start, stop):
+            first, degree = indptr[row], indptr[row + 1] - indptr[row]
+            for channel in range(0, width, LANES):
+                lanes = width - channel
+                for rank in range(k):  # the zeros that fill up a short row are there from the start
+                    top[rank] = splat(np.float32(0 if rank < k - degree else -np.inf))
+                    top_slots[rank] = splat(np.int32(_PADDING))
+
+                for entry in range(first, first + degree):
+                    prefetch(x_src, indices[min(entry + _AHEAD, len(indices) - 1)] * width + channel)
+                    values = load(x_src, indices[entry] * width + channel, lanes)
+                    carried, carried_slot = values, splat(np.int32(entry - first))
+                    for rank in range(k):  # an insertion into 16 descending lists at once
+                        held, held_slot = top[rank], top_slots[rank]
+                        displaced = greater(values, held)
+                        top[rank] = where(displaced, carried, held)
+                        top_slots[rank] = where(displaced, carried_slot, held_slot)
+                        carried = where(displaced, held, carried)
+                        carried_slot = where(displaced, held_slot, carried_slot)
+
+                own = row * (k + 1) * width + channel
+                store(grid, own, lanes, load(x_dst, row * width + channel, lanes))
+                for rank in range(k):
+                    store(grid, own + (rank + 1) * width, lanes, top[rank])
+                if len(slots):
+                    for rank in range(k):
+                        store(slots, (row * k + rank) * width + channel, lanes, top_slots[rank])
+
+    return forward
 
 
-@kernel
-def _forward(
-    start: int,
-    stop: int,
-    indptr: Int64s,
-    indices: Int32s,
-    x_src: FloatRows,
-    x_dst: FloatRows,
-    k: int,
-    grid: Out[Floats],
-    sources: Out[Int32s],
-) -> None:
-    width = x_src.shape[1]
-    top, top_sources = np.empty(k * LANES, np.float32), np.empty(k * LANES, np.int32)
-    for row in range(start, stop):
-        first, degree = indptr[row], indptr[row + 1] - indptr[row]
-        for channel in range(0, width, LANES):
-            lanes = width - channel
-            for seen in range(degree):
-                prefetch(x_src, indices[min(first + seen + _AHEAD, len(indices) - 1)] * width + channel)
-                source = indices[first + seen]
-                values = load(x_src, source * width + channel, lanes)
-                # Deep into a long row, few neighbours beat the k-th value in any lane.
-                if seen < 16 * k or any_lane(greater(values, load(top, (k - 1) * LANES, LANES))):
-                    _insert(top, top_sources, min(seen, k), k, values, source)
-            for seen in range(degree, k):
-                _insert(top, top_sources, seen, k, splat(np.float32(0)), _PADDING)
+@functools.cache
+def _backward_kernel(k: int) -> Callable[..., None]:
+    @kernel
+    def backward(
+        start: int, stop: int, indptr: Int64s, indices: Int32s, slots: Int32s, grad: Floats, out: Out[FloatRows]
+    ) -> None:
+        width = out.shape[1]
+        grads, chosen = registers(np.float32(0), k), registers(np.int32(0), k)
+        for row in range(len(indptr) - 1):
+            first, degree = indptr[row], indptr[row + 1] - indptr[row]
+            place, grad_place = row * k * width, (row * (k + 1) + 1) * width
+            if degree > 2 * LANES:  # visiting the k chosen values is cheaper than visiting the neighbours
+                for offset in range(0, k * width, width):
+                    for channel in range(start, stop):
+                        slot = slots[place + offset + channel]
+                        if slot != _PADDING:
+                            out[indices[first + slot], channel] += grad[grad_place + offset + channel]
+                continue
+            for channel in range(start, stop, LANES):
+                lanes = stop - channel
+                for rank in range(k):
+                    chosen[rank] = load(slots, place + rank * width + channel, lanes)
+                    grads[rank] = load(grad, grad_place + rank * width + channel, lanes)
+                for slot in range(degree):
+                    prefetch(out, indices[min(first + slot + _AHEAD, len(indices) - 1)] * width + channel)
+                    share = splat(np.float32(0))
+                    for rank in range(k):
+                        share = where(equal(chosen[rank], splat(np.int32(slot))), grads[rank], share)
+                    target = indices[first + slot] * width + channel
+                    store(out, target, lanes, add(load(out, target, lanes), share))
 
-            own = row * (k + 1) * width + channel
-            store(grid, own, lanes, load(x_dst, row * width + channel, lanes))
-            for rank in range(k):
-                store(grid, own + (rank + 1) * width, lanes, load(top, rank * LANES, LANES))
-                if len(sources):
-                    place = (row * k + rank) * width + channel
-                    store(sources, place, lanes, load(top_sources, rank * LANES, LANES))
-
-
-@kernel
-def _backward(start: int, stop: int, sources: Int32s, grad: Floats, k: int, grad_src: Out[FloatRows]) -> None:
-    width = grad_src.shape[1]
-    for row in range(len(sources) // (k * width)):
-        for rank in range(k):
-            # Unsigned indices spare numba's test for negative ones.
-            place = np.uint64((row * k + rank) * width)
-            grad_place = np.uint64((row * (k + 1) + rank + 1) * width)
-            for channel in range(np.uint64(start), np.uint64(stop)):
-                source = sources[place + channel]
-                if source != _PADDING:
-                    grad_src[np.uint32(source), channel] += grad[grad_place + channel]
+    return backward
 
 
 class _Select(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x_src: Tensor, x_dst: Tensor, csr: Csr, k: int, needs_grad: bool) -> Tensor:
         rows, width = x_dst.shape
-        grid = torch.empty(rows, k + 1, width, dtype=torch.float32)
-        sources = torch.empty(rows * k * width if needs_grad else 0, dtype=torch.int32)
+        grid = new_tensor((rows, k + 1, width))
+        slots = new_tensor((rows * k * width if needs_grad else 0,), np.int32)
         indptr = array_of(csr.indptr)
         inputs = (indptr, array_of(csr.indices), array_of(x_src), array_of(x_dst))
-        over_rows(_forward, indptr, width * 4, *inputs, k, grid.view(-1).numpy(), sources.numpy())
-        ctx.save_for_backward(sources)
-        ctx.src_shape, ctx.k = x_src.shape, k
+        over_rows(_forward_kernel(k), indptr, width, *inputs, grid.view(-1).numpy(), slots.numpy())
+        ctx.save_for_backward(slots)
+        ctx.structure, ctx.src_shape, ctx.k = inputs[:2], x_src.shape, k
         return grid
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
-        grad_src = torch.zeros(ctx.src_shape, dtype=torch.float32)
-        args = (ctx.saved_tensors[0].numpy(), array_of(grad).reshape(-1), ctx.k, grad_src.numpy())
-        over_columns(_backward, grad.shape[2], len(grad) * ctx.k * 4, *args)
-        return grad_src, grad[:, 0], None, None, None
+        grad_src = new_tensor(ctx.src_shape).numpy()
+        grad_src.fill(0)
+        args = (*ctx.structure, ctx.saved_tensors[0].numpy(), array_of(grad).reshape(-1), grad_src)
+        over_columns(_backward_kernel(ctx.k), grad.shape[2], len(grad) * ctx.k, *args)
+        return torch.from_numpy(grad_src), grad[:, 0], None, None, None
 
 
 def select_plain(x_src: Tensor, x_dst: Tensor, csr: Csr, k: int) -> Tensor:
@@ -117,9 +136,9 @@ def select_plain(x_src: Tensor, x_dst: Tensor, csr: Csr, k: int) -> Tensor:
         slots = torch.arange(length, device=x_src.device)
         for rows in (lengths == length).nonzero()[:, 0].split(max(1, _CHUNK_ELEMENTS // (length * width))):
             degree = degrees[rows, None]
-            neighbors = indices[torch.where(slots < degree, csr.indptr[rows, None] + slots, -1)]
-            values = padded.detach()[neighbors]
-            values.masked_fill_((slots >= degree.clamp(min=k))[..., None], -torch.inf)
+            nth = slots - (k - degree).clamp(min=0)  # the zeros come first
+            neighbors = indices[torch.where((nth >= 0) & (nth < degree), csr.indptr[rows, None] + nth, -1)]
+            values = padded.detach()[neighbors].masked_fill_((nth >= degree)[..., None], -torch.inf)
             order = values.argsort(dim=1, descending=True, stable=True)[:, :k]
             sources[rows] = neighbors[..., None].expand_as(values).gather(1, order)
     selected = padded.gather(0, sources.view(-1, width)).view(-1, k, width)
@@ -130,7 +149,7 @@ def select_k_largest(x_src: Tensor, x_dst: Tensor, csr: Csr, k: int) -> Tensor:
     """Grids of shape (rows, k + 1, channels): a row's own values, then its neighbours' k largest.
 
     Fewer than k neighbours are filled up with zeros before sorting. A value's gradient goes to the
-    neighbour it came from; among equals, to the first in the row.
+    neighbour it came from. Equal values keep the order of the row, behind any such zeros.
     """
     if not runs_compiled(x_src):
         return select_plain(x_src, x_dst, csr, k)

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 LANES = 16
-_I1, _I32 = ir.IntType(1), ir.IntType(32)
+_I32 = ir.IntType(32)
 
 
 class _Vector(types.Type):
@@ -92,16 +92,34 @@ def greater(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def equal(_: Any, left: Any, right: Any) -> Any:
+    """For integers."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.icmp_signed("==", *args)
+
+    return _Vector(types.boolean)(left, right), emit
+
+
+@intrinsic
 def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
     return chosen(mask, chosen, other), lambda _context, builder, _signature, args: builder.select(*args)
 
 
-@intrinsic
-def any_lane(_: Any, mask: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.vector.reduce.or.v{LANES}i1", _I1, args[0])
+@intrinsic(prefer_literal=True)
+def registers(_: Any, like: Any, count: Any) -> Any:
+    """`count` vectors of the type of `like`, on the stack. Constant indices put them in registers."""
 
-    return types.boolean(mask), emit
+    def emit(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
+        vector = context.get_value_type(_Vector(like))
+        return cgutils.alloca_once(builder, vector, size=count.literal_value)
+
+    return types.CPointer(_Vector(like))(like, count), emit
+
+
+@intrinsic
+def add(_: Any, left: Any, right: Any) -> Any:
+    return left(left, right), lambda _context, builder, _signature, args: builder.fadd(*args)
 
 
 @intrinsic

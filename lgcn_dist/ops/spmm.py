@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lgcn_dist.ops.csr import Csr, array_of, runs_compiled
+from lgcn_dist.ops.csr import Csr, array_of, new_tensor, runs_compiled
 from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, kernel
 from lgcn_dist.ops.simd import LANES, load, multiply_add, prefetch, splat, store
 from lgcn_dist.ops.threads import over_columns, over_rows
@@ -63,14 +63,14 @@ class _Spmm(torch.autograd.Function):
     def forward(ctx: Any, csr: Csr, weights: Tensor, x: Tensor) -> Tensor:
         ctx.matrix = (array_of(csr.indptr), array_of(csr.indices), array_of(weights))
         ctx.shape = x.shape
-        out = torch.empty(csr.num_rows, x.shape[1], dtype=torch.float32)
+        out = new_tensor((csr.num_rows, x.shape[1]))
         over_rows(_forward, ctx.matrix[0], x.shape[1], *ctx.matrix, array_of(x), out.numpy())
         return out
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor]:
-        grad_x = torch.zeros(ctx.shape, dtype=torch.float32)
+        grad_x = new_tensor(ctx.shape).zero_()
         over_columns(_backward, ctx.shape[1], len(ctx.matrix[1]), *ctx.matrix, array_of(grad), grad_x.numpy())
         return None, None, grad_x
 

@@ -1,27 +1,25 @@
-"""Runs a kernel over ranges on as many threads as torch uses.
+"""Runs a kernel over ranges on torch's own OpenMP threads.
 
-numba's own parallel mode loads a second OpenMP runtime beside torch's and is not safe to call from two
-threads, so kernels release the GIL and take a range instead.
+Those threads spin for a while after each torch operation, so any other pool, numba's included, would
+fight them for the cores. Kernels release the GIL and take a range instead.
 """
 
-import functools
+import ctypes
 import itertools
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import torch
 
-from lgcn_dist.ops.simd import LANES
-
-_ELEMENTS_PER_THREAD = 1 << 19  # less work than this does not pay for waking a thread
+_ELEMENTS_PER_THREAD = 1 << 19  # less work than this does not pay for a thread
 _PIECES_PER_THREAD = 4
+_COLUMN_STEP = 32  # cores fetch cache lines in pairs, so narrower ranges would share them
 
-
-@functools.cache
-def _pool(size: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(size, thread_name_prefix="lgcn-kernel")
+_Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+# GNU's, LLVM's and Intel's runtimes all export this. Looking through torch finds the one that it links.
+_parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+_parallel.argtypes, _parallel.restype = [_Work, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
 
 
 def _threads_for(elements: int) -> int:
@@ -29,17 +27,22 @@ def _threads_for(elements: int) -> int:
 
 
 def _run(kernel: Callable[..., None], bounds: Sequence[int], threads: int, args: tuple[Any, ...]) -> None:
+    if threads == 1:
+        kernel(bounds[0], bounds[-1], *args)
+        return
     ranges = iter(list(itertools.pairwise(bounds)))
+    errors: list[BaseException] = []
 
-    def work() -> None:
-        for start, stop in ranges:  # shared, so a thread that met a hub takes fewer ranges
-            kernel(start, stop, *args)
+    def work(_: object) -> None:
+        try:
+            for start, stop in ranges:  # shared, so a thread that met a hub takes fewer ranges
+                kernel(start, stop, *args)
+        except BaseException as error:  # nothing can be raised through OpenMP
+            errors.append(error)
 
-    helpers = [_pool(torch.get_num_threads() - 1).submit(work) for _ in range(threads - 1)]
-    work()
-    for future in helpers:
-        if not future.cancel():
-            future.result()
+    _parallel(_Work(work), None, threads, 0)
+    if errors:
+        raise errors[0]
 
 
 def over_rows(kernel: Callable[..., None], indptr: np.ndarray, width: int, *args: Any) -> None:
@@ -55,6 +58,6 @@ def over_rows(kernel: Callable[..., None], indptr: np.ndarray, width: int, *args
 
 def over_columns(kernel: Callable[..., None], width: int, height: int, *args: Any) -> None:
     """The same on ranges of columns. Sums into shared rows then have one order for any thread count."""
-    threads = min(_threads_for(width * height), -(-width // LANES) or 1)
-    step = -(-width // (threads * LANES)) * LANES or 1
+    threads = min(_threads_for(width * height), width // _COLUMN_STEP or 1)
+    step = -(-width // (threads * _COLUMN_STEP)) * _COLUMN_STEP or 1
     _run(kernel, [*range(0, width, step), width], threads, args)
