@@ -1,0 +1,1 @@
+"""Prepared graphs: their stored format, how they are built, and how they are read."""

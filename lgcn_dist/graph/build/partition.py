@@ -1,0 +1,176 @@
+"""Assigns nodes to shards with few edges between them and even nodes, edges and training seeds.
+
+Label propagation gathers nodes into clusters, METIS splits the small graph of clusters, and then first
+clusters and then single nodes move to mend the balance and the cut. Edges stream by one bucket at a time,
+and what is kept for each node is memory-mapped. The result does not depend on the number of buckets.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pymetis
+
+from lgcn_dist.graph.arrays import ArrayWriter, map_array
+from lgcn_dist.graph.build.builder import Builder
+from lgcn_dist.graph.build.propagation import NOWHERE, crossing_edges, join_clusters, move_nodes
+from lgcn_dist.graph.build.spill import read_section, to_ragged
+from lgcn_dist.ops.rows import Ragged, group_by, offsets_of
+
+_CLUSTERS_PER_SHARD = 40
+_CLUSTERING_ROUNDS = 5
+_MOST_CLUSTERS = 200_000
+_MOST_CLUSTER_EDGES = 1_000_000
+_METIS_EDGE_BUDGET = 4_000_000
+_MOST_METIS_TRIES = 12
+_CEILING = 1.06
+_UNWEIGHTED = np.empty(0, np.int64)
+_CHUNK = 1 << 20
+
+
+class _Rows(NamedTuple):
+    first: int
+    edges: Ragged
+    edge_weights: np.ndarray
+    loads: np.ndarray
+
+    @property
+    def nodes(self) -> slice:
+        return slice(self.first, self.first + len(self.loads))
+
+
+class _Stream:
+    """The graph's rows, read again on each iteration."""
+
+    def __init__(self, builder: Builder, key_stage: str, totals: Sequence[int]) -> None:
+        self._builder, self._key_stage = builder, key_stage
+        self.nodes, self.edges, _ = totals
+        self.unit_loads = builder.plan.partitions / np.maximum(totals, 1)
+
+    def __iter__(self) -> Iterator[_Rows]:
+        plan, first = self._builder.plan, 0
+        for bucket in range(plan.sizes.buckets):
+            edges = to_ragged(read_section(plan.file("rows", bucket))["neighbors"])
+            seeds = read_section(plan.file(self._key_stage, bucket))["seed"].to_numpy()
+            loads = np.stack([np.ones(len(seeds)), np.diff(edges.offsets), seeds], 1) * self.unit_loads
+            yield _Rows(first, edges, _UNWEIGHTED, loads.astype(np.float32))
+            first += len(seeds)
+
+    def per_node(self, name: str, dtype: type[np.generic]) -> np.ndarray:
+        self._builder.scratch.require(4 * self.nodes, "partitioning")
+        return map_array(self._builder.scratch.path / name, dtype, (self.nodes,), "w+")
+
+    def chunks(self) -> list[slice]:
+        return [slice(start, start + _CHUNK) for start in range(0, self.nodes, _CHUNK)]
+
+
+def _cluster(stream: _Stream) -> tuple[np.ndarray, int]:
+    """Each node's cluster, and their number. Nodes of the smallest clusters may be left nowhere."""
+    clusters, weights = stream.per_node("clusters", np.int32), stream.per_node("weights", np.float32)
+    for rows in stream:
+        clusters[rows.nodes] = np.arange(rows.nodes.start, rows.nodes.stop)
+        weights[rows.nodes] = rows.loads.mean(axis=1)
+    for turn in range(_CLUSTERING_ROUNDS):
+        state = (1 / _CLUSTERS_PER_SHARD, turn, clusters, weights)
+        for rows in stream:
+            join_clusters(rows.first, *rows.edges, rows.loads.mean(axis=1), *state)
+
+    in_use = stream.per_node("names", np.int32)
+    for chunk in stream.chunks():
+        in_use[clusters[chunk]] = 1
+    kept = np.empty(0, np.int64)
+    for chunk in stream.chunks():
+        kept = np.concatenate([kept, np.flatnonzero(in_use[chunk]) + chunk.start])
+        kept = kept[np.argsort(-weights[kept], kind="stable")[:_MOST_CLUSTERS]]
+    names = in_use
+    names[:] = NOWHERE
+    names[kept] = np.arange(len(kept))
+    for chunk in stream.chunks():
+        clusters[chunk] = names[clusters[chunk]]
+    return clusters, len(kept)
+
+
+def _sum_loads(graph: _Stream | list[_Rows], groups: np.ndarray, count: int) -> np.ndarray:
+    totals = np.zeros((3, count + 1))  # the last is for nodes that are nowhere
+    for rows in graph:
+        for total, loads in zip(totals, rows.loads.T, strict=True):
+            np.add.at(total, groups[rows.nodes], loads.astype(np.float64))
+    return totals.T[:count].copy()
+
+
+def _contract(stream: _Stream, clusters: np.ndarray, count: int) -> tuple[_Rows, float]:
+    """The undirected graph of clusters from a sample of the edges, and the total weight it stands for."""
+
+    def collect(rate: float, found: np.ndarray) -> int:
+        total = 0
+        for rows in stream:
+            total = crossing_edges(rows.first, *rows.edges, clusters, rate, found, total)
+        return total
+
+    pairs = np.empty(_MOST_CLUSTER_EDGES, np.int64)
+    crossing, rate = collect(1.0, pairs), 1.0
+    if crossing > len(pairs):
+        rate = 0.99 * len(pairs) / crossing
+        crossing = collect(rate, pairs)
+    pairs = pairs[:crossing]
+    pairs, weights = np.unique(np.concatenate([pairs, pairs << 32 | pairs >> 32]), return_counts=True)
+    edges = Ragged(offsets_of(np.bincount(pairs >> 32, minlength=count)), pairs.astype(np.int32))
+    return _Rows(0, edges, weights, _sum_loads(stream, clusters, count).astype(np.float32)), 2 * rate * stream.edges
+
+
+def _refine(
+    graph: _Stream | list[_Rows], shards: np.ndarray, count: int, ceilings: np.ndarray, penalties: np.ndarray
+) -> np.ndarray:
+    """A low penalty lets nodes trade places through full shards, and a high one then enforces balance."""
+    loads = _sum_loads(graph, shards, count)
+    for penalty in penalties:
+        for rows in graph:
+            move_nodes(rows.first, *rows.edges, rows.edge_weights, rows.loads, ceilings, penalty, shards, loads)
+    return loads
+
+
+def _split_clusters(coarse: _Rows, count: int, edge_weight: float, ceilings: np.ndarray) -> np.ndarray:
+    """The best of several METIS runs. It balances one weight only, so each run mixes the loads anew."""
+    if len(coarse.loads) <= count:
+        return np.arange(len(coarse.loads), dtype=np.int32)
+    adjacency = pymetis.CSRAdjacency(coarse.edges.offsets, coarse.edges.values.astype(np.int64))
+    owners = np.arange(len(coarse.loads)).repeat(np.diff(coarse.edges.offsets))
+    penalties = edge_weight / count * np.geomspace(0.1, 10, 12)
+    best, lowest_cost = np.empty(0, np.int32), np.inf
+    for attempt in range(np.clip(_METIS_EDGE_BUDGET // (len(owners) + 1), 1, _MOST_METIS_TRIES)):
+        mixture = np.array([(1, 1, 0.2), (1, 2, 0.2), (2, 1, 0.2)][attempt % 3])
+        weights = np.ceil((coarse.loads * mixture).sum(axis=1) * 1e7 / count).astype(np.int64)
+        options = pymetis.Options(seed=attempt, ufactor=40)
+        found = pymetis.part_graph(
+            count, adjacency, vweights=weights, eweights=coarse.edge_weights, options=options, recursive=False
+        )
+        shards = np.array(found.vertex_part, np.int32)
+        excess = np.maximum(_refine([coarse], shards, count, ceilings, penalties) - ceilings, 0)
+        cut = coarse.edge_weights[shards[owners] != shards[coarse.edges.values]].sum()
+        if (cost := cut / 2 + penalties[-1] * (excess**2).sum()) < lowest_cost:
+            best, lowest_cost = shards, cost
+    return best
+
+
+def partition(builder: Builder, _: int, key_stage: str, totals: Sequence[int]) -> list[int]:
+    """Writes the node number of each rank, and returns the shards' bounds. Ranks keep their order."""
+    count, stream = builder.plan.partitions, _Stream(builder, key_stage, totals)
+    ceilings = np.maximum(_CEILING, 1 + stream.unit_loads)  # a few seeds cannot be spread evenly
+    shards, num_clusters = _cluster(stream)
+    coarse, edge_weight = _contract(stream, shards, num_clusters)
+    shard_of_cluster = np.append(_split_clusters(coarse, count, max(edge_weight, 1), ceilings), NOWHERE)
+    for chunk in stream.chunks():
+        shards[chunk] = shard_of_cluster[shards[chunk]]
+    penalties = max(stream.edges, stream.nodes) / count * np.geomspace(3, 300, 5)
+    _refine(stream, shards, count, ceilings, penalties)
+
+    bounds = offsets_of(sum(np.bincount(shards[chunk], minlength=count) for chunk in stream.chunks()))
+    next_node = bounds[:-1].copy()
+    with ArrayWriter(builder.plan.file("partition")) as writer:
+        for chunk in stream.chunks():
+            order, starts = group_by(shards[chunk], count)
+            nodes = np.empty(len(order), np.int32)
+            nodes[order] = np.arange(len(order)) + (next_node - starts[:-1]).repeat(np.diff(starts))
+            next_node += np.diff(starts)
+            writer.append(nodes)
+    return bounds.tolist()

@@ -1,0 +1,105 @@
+"""What a prepared graph holds. docs/formats.md describes the files."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from lgcn_dist.ops.rows import offsets_of
+from lgcn_dist.storage import Location
+from lgcn_dist.storage.commits import MANIFEST, read_manifest
+from lgcn_dist.tables.features import FeatureColumn
+
+FORMAT = 1
+Label = bool | int | str
+
+
+class StoredArray(BaseModel):
+    dtype: str
+    shape: list[int]
+    checksum: str
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class ShardInfo(BaseModel):
+    nodes: int
+    edges: int  # as stored: an undirected edge counts at both ends
+    cut_edges: int
+    arrays: dict[str, StoredArray]
+
+
+class FeatureInfo(BaseModel):
+    columns: list[FeatureColumn]
+    sparse: bool
+    nonzeros: int
+    vocabularies: list[list[str]]  # for each category column
+    # For each column of the matrix, over all nodes:
+    mean: list[float]
+    deviation: list[float]
+    largest: list[float]  # by magnitude
+    missing: list[int]
+
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
+    @property
+    def arrays(self) -> list[str]:
+        return ["numbers"] * bool(self.width) + ["categories"] * bool(self.vocabularies)
+
+
+class LabelInfo(BaseModel):
+    type: str | None
+    classes: list[Label]
+    counts: dict[str, list[int]]  # by split, then by class
+
+    def present(self, split: str) -> dict[Label, int]:
+        return {label: count for label, count in zip(self.classes, self.counts[split], strict=True) if count}
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    fingerprint: str
+    directed: bool
+    id_type: str
+    features: FeatureInfo
+    labels: LabelInfo
+    shards: list[ShardInfo]
+    cleaned: dict[str, int]  # how many rows were merged, dropped or added
+
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """Shard p holds the nodes from bounds[p] up to bounds[p + 1]."""
+        return offsets_of([shard.nodes for shard in self.shards])
+
+    @property
+    def nodes(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def stored_edges(self) -> int:
+        return sum(shard.edges for shard in self.shards)
+
+    def split_size(self, split: str) -> int:
+        return sum(self.labels.counts[split])
+
+
+def shard_folder(graph: Location, index: int) -> Location:
+    return graph / f"shard-{index:04d}"
+
+
+@dataclass(frozen=True)
+class PreparedGraph:
+    location: Location
+    manifest: Manifest
+
+    @classmethod
+    def find(cls, location: Location) -> Self | None:
+        manifest = read_manifest(location / MANIFEST, FORMAT)
+        return cls(location, Manifest.model_validate(manifest)) if manifest else None

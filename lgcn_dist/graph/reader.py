@@ -1,0 +1,153 @@
+"""Reads rows of a prepared graph by node, wherever their shards are."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lgcn_dist.graph.arrays import map_array
+from lgcn_dist.graph.manifest import PreparedGraph
+from lgcn_dist.graph.shard import Shard
+from lgcn_dist.handles import Handle
+from lgcn_dist.ops.rows import Column, Draw, Pick, gather, group_by, offsets_of
+from lgcn_dist.storage.scratch import Scratch
+
+TRAINING_NODES = "train"  # the one array that is read by position in the training split, not by node
+
+
+class State(NamedTuple):
+    """A float32 matrix with a row for each node, which each host keeps on disk for its own nodes."""
+
+    name: str
+    width: int
+
+
+Name = str | State
+
+
+@dataclass(frozen=True)
+class GraphAccess:
+    """What a process on host number `here` needs to open a graph."""
+
+    graph: PreparedGraph
+    job: str
+    shards_by_host: Sequence[range]
+    here: int
+    servers: Sequence[Handle] = ()
+
+
+class GraphReader:
+    """Shards on this host are read directly. Each other host costs one call, and the calls overlap."""
+
+    def __init__(self, access: GraphAccess) -> None:
+        self.manifest = access.graph.manifest
+        self.scratch = Scratch(f"{access.job}-{access.here}")
+        self.rows_read: Counter[str] = Counter()
+        self._access = access
+        self._own = access.shards_by_host[access.here]
+        self._shards = [Shard(access.graph, index, self.scratch) for index in self._own]
+        self.host_nodes = range(self.manifest.bounds[self._own.start], self.manifest.bounds[self._own.stop])
+        self._train_bounds = offsets_of([s.arrays[TRAINING_NODES].shape[0] for s in self.manifest.shards])
+        self._columns: dict[Name, list[Column]] = {}
+        self._states: dict[State, np.ndarray] = {}
+        self._hot_nodes = np.empty(0, np.int32)
+        self._hot: dict[Name, Column] = {}
+
+        # Rows come from sources, numbered so: this host's shards, then each host, then the hot rows.
+        hosts = np.arange(len(access.shards_by_host), dtype=np.int32)
+        self._source_of_shard = len(self._own) + hosts.repeat(list(map(len, access.shards_by_host)))
+        self._source_of_shard[self._own] = np.arange(len(self._own))
+        self._hot_source = len(self._own) + len(hosts)
+
+    @property
+    def holds_all(self) -> bool:
+        return len(self.host_nodes) == self.manifest.nodes
+
+    def fetch_shards(self) -> None:
+        for shard in self._shards:
+            shard.fetch()
+
+    def close(self) -> None:
+        self._columns, self._states = {}, {}
+        self.scratch.close()
+
+    def read(self, names: Sequence[Name], nodes: np.ndarray, draw: Draw | None = None) -> list[Column]:
+        """For each name, the rows of `nodes` (int32) in their order."""
+        bounds = self._train_bounds if names[0] == TRAINING_NODES else self.manifest.bounds
+        order, starts = group_by(self._sources(names, nodes, bounds), self._hot_source + 1)
+        places = np.split(order, starts[1:-1])
+
+        calls = [
+            (server.submit("read", names, nodes[remote], draw), remote)
+            for server, remote in zip(self._access.servers, places[len(self._own) :], strict=False)
+            if len(remote)
+        ]
+        picks: list[list[Pick]] = [[] for _ in names]
+        for own, (shard, local) in enumerate(zip(self._own, places, strict=False)):
+            if len(local) or own == 0:
+                rows = nodes[local] - np.int32(bounds[shard])
+                for found, name in zip(picks, names, strict=True):
+                    found.append(Pick(self._local(name)[own], rows, local))
+        if len(hot := places[self._hot_source]):
+            rows = np.searchsorted(self._hot_nodes, nodes[hot]).astype(np.int32)
+            for found, name in zip(picks, names, strict=True):
+                found.append(Pick(self._hot[name], rows, hot))
+        for call, remote in calls:
+            for found, column in zip(picks, call.result(), strict=True):
+                found.append(Pick(column, np.arange(len(remote), dtype=np.int32), remote))
+
+        self.rows_read.update(all=len(nodes), remote=sum(len(remote) for _, remote in calls), cached=len(hot))
+        return [gather(found, nodes, draw) for found in picks]
+
+    def read_array(self, name: Name, nodes: np.ndarray) -> np.ndarray:
+        (rows,) = self.read([name], nodes)
+        assert isinstance(rows, np.ndarray)
+        return rows
+
+    def state(self, state: State) -> np.ndarray:
+        """The writable rows of this host's nodes, shared with the job's other processes here."""
+        if state not in self._states:
+            path = self.scratch.path / f"{state.name}-{state.width}"
+            size = 4 * len(self.host_nodes) * state.width
+            path.touch()
+            os.truncate(path, size)
+            self._states[state] = map_array(path, np.float32, (len(self.host_nodes), state.width), "r+")
+        return self._states[state]
+
+    def hubs(self, count: int) -> np.ndarray:
+        """This host's nodes of highest degree, in ascending order of node."""
+        hubs = [np.empty(0, np.int32)]
+        for shard, degree in zip(self._shards, self._local("degree"), strict=True):
+            if share := min(len(degree), count // len(self._shards)):
+                hubs.append(np.sort(np.argpartition(degree, -share)[-share:]).astype(np.int32) + shard.start)
+        return np.concatenate(hubs)
+
+    def cache_remote_hubs(self, names: Sequence[Name], count: int) -> None:
+        """Keeps the rows of the remote nodes that sub-graphs reach most often."""
+        others = [server for host, server in enumerate(self._access.servers) if host != self._access.here]
+        if others:
+            calls = [server.submit("hubs", count // len(others)) for server in others]
+            nodes = np.concatenate([call.result() for call in calls])
+            self._hot, self._hot_nodes = dict(zip(names, self.read(names, nodes), strict=True)), nodes
+
+    def _sources(self, names: Sequence[Name], nodes: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        if len(bounds) == 2:
+            return np.full(len(nodes), self._source_of_shard[0], np.int32)
+        sources = self._source_of_shard[np.searchsorted(bounds[1:].astype(np.int32), nodes, side="right")]
+        if len(self._hot_nodes) and self._hot.keys() >= set(names):
+            remote = np.flatnonzero(sources >= len(self._own))
+            nearest = self._hot_nodes.take(np.searchsorted(self._hot_nodes, nodes[remote]), mode="clip")
+            sources[remote[nearest == nodes[remote]]] = self._hot_source
+        return sources
+
+    def _local(self, name: Name) -> list[Column]:
+        if name not in self._columns:
+            if isinstance(name, State):
+                cuts = [shard.stop - self.host_nodes.start for shard in self._shards[:-1]]
+                self._columns[name] = list(np.split(self.state(name), cuts))
+            else:
+                self._columns[name] = [shard.column(name) for shard in self._shards]
+        return self._columns[name]

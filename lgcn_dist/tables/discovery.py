@@ -1,0 +1,75 @@
+"""The Parquet files behind a path, folder, glob or list."""
+
+import glob
+from collections.abc import Iterator, Sequence
+from urllib.parse import unquote
+
+from lgcn_dist.errors import InputError
+from lgcn_dist.storage import Location
+
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+_TRANSACTION_LOGS = ("_delta_log", ".hoodie")
+
+
+def _is_data(name: str) -> bool:
+    """As for Spark, names that begin with `_` or `.` are bookkeeping."""
+    return not name.startswith(("_", ".")) and not name.endswith("_$folder$")
+
+
+def _check_folder(folder: Location, inside: set[str], setting: str, allow_incomplete: bool) -> None:
+    if "_temporary" in inside and not allow_incomplete:
+        raise InputError(
+            f"{setting}: {folder} holds a _temporary folder, so its export has not finished. "
+            "Wait for it, or set data.allow_incomplete=true."
+        )
+    if inside.intersection(_TRANSACTION_LOGS):
+        raise InputError(
+            f"{setting}: {folder} is a Delta or Hudi table, whose files include deleted rows. "
+            "Export it as plain Parquet."
+        )
+
+
+def _files_under(folder: Location, setting: str, allow_incomplete: bool) -> Iterator[Location]:
+    names = folder.names()
+    _check_folder(folder, set(names), setting, allow_incomplete)
+    for entry in folder.fs.ls(folder.path, detail=True):
+        child = Location(folder.fs, entry["name"].rstrip("/"))
+        if child.name not in names or child.path == folder.path or not _is_data(child.name):
+            continue
+        if entry["type"] == "directory":
+            yield from _files_under(child, setting, allow_incomplete)
+        else:
+            yield child
+
+
+def _matches(source: Location, setting: str, allow_incomplete: bool) -> Iterator[Location]:
+    if source.exists() or not glob.has_magic(source.path):
+        paths = [source.path] if source.exists() else []
+    else:
+        fixed = source.path[: min(source.path.find(mark) for mark in "*?[" if mark in source.path)]
+        root = Location(source.fs, fixed.rpartition("/")[0])
+        _check_folder(root, set(root.names()), setting, allow_incomplete)
+        found = source.fs.glob(source.path)
+        paths = [path for path in found if all(map(_is_data, path[len(root.path) :].split("/")))]
+    for path in paths:
+        match = Location(source.fs, path)
+        yield from _files_under(match, setting, allow_incomplete) if source.fs.isdir(path) else [match]
+
+
+def find_files(urls: Sequence[str], setting: str, allow_incomplete: bool) -> list[Location]:
+    if not urls:
+        raise InputError(f"{setting} is not set. Give it a Parquet file, a folder or a glob.")
+    files: dict[str, Location] = {}
+    for url in urls:
+        source = Location.of(url)
+        found = {str(file): file for file in _matches(source, setting, allow_incomplete)}
+        if not found:
+            raise InputError(f"{setting}: no files at {source}.")
+        files.update(found)
+    return [files[name] for name in sorted(files)]
+
+
+def folder_values(file: Location) -> dict[str, str | None]:
+    """The columns that `key=value` folders stand for."""
+    pairs = (folder.split("=", 1) for folder in file.path.split("/")[:-1] if "=" in folder)
+    return {unquote(key): None if value == _NULL_FOLDER else unquote(value) for key, value in pairs}

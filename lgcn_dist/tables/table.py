@@ -1,0 +1,164 @@
+"""A table of Parquet files: its columns, and its rows in pieces that can be read apart."""
+
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lgcn_dist.errors import InputError
+from lgcn_dist.storage import Location
+from lgcn_dist.storage.commits import checksum, file_checksum
+from lgcn_dist.tables.discovery import find_files, folder_values
+
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+_READ_BUFFER_BYTES = 1 << 20
+_FILES_AT_ONCE = 8
+
+
+@contextmanager
+def _open_parquet(location: Location) -> Iterator[pq.ParquetFile]:
+    try:
+        with pa.OSFile(location.path) if location.is_local else location.open() as file:
+            # A buffered stream keeps memory flat however large a row group is.
+            yield pq.ParquetFile(
+                file, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+            )
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        if isinstance(error, OSError) and error.errno is not None and not location.is_local:
+            raise  # the store failed, not the file
+        raise InputError(f"{location} is not a whole, readable Parquet file: {error}") from None
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return kind.value_type
+    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+
+
+@dataclass(frozen=True)
+class TableFile:
+    location: Location
+    group_rows: list[int]
+    stored: dict[str, pa.DataType]
+    constants: dict[str, pa.Scalar]  # from key=value folders
+
+    @property
+    def types(self) -> dict[str, pa.DataType]:
+        return {name: value.type for name, value in self.constants.items()} | self.stored
+
+    def find(self, name: str) -> str | None:
+        """The file's spelling of a column name."""
+        if name in self.types:
+            return name
+        alike = [own for own in self.types if own.strip().casefold() == name.casefold()]
+        if len(alike) > 1:
+            raise InputError(f"{self.location}: '{name}' could be any of {alike}. Name one in data.columns.")
+        return alike[0] if alike else None
+
+
+class Span(NamedTuple):
+    file: TableFile
+    groups: range
+
+
+class Batch(NamedTuple):
+    file: str
+    first_row: int
+    columns: dict[str, pa.Array]
+
+
+def read_batches(spans: Sequence[Span], names: Sequence[str], batch_rows: int) -> Iterator[Batch]:
+    for file, groups in spans:
+        spelling = {name: file.find(name) or name for name in names}
+        stored = list(dict.fromkeys(own for own in spelling.values() if own in file.stored))
+        first_row = sum(file.group_rows[: groups.start])
+        with _open_parquet(file.location) as parquet:
+            for batch in parquet.iter_batches(batch_rows, list(groups), stored, use_threads=False):
+                columns = {
+                    name: batch[own].cast(file.stored[own])
+                    if own in stored
+                    else pa.repeat(file.constants[own], len(batch))
+                    for name, own in spelling.items()
+                }
+                yield Batch(str(file.location), first_row, columns)
+                first_row += len(batch)
+
+
+def _describe_files(locations: list[Location]) -> list[TableFile]:
+    folders = [folder_values(location) for location in locations]
+    text_keys = {key for found in folders for key, text in found.items() if not _INTEGER.fullmatch(text or "0")}
+
+    def describe(location: Location, found: dict[str, str | None]) -> TableFile:
+        with _open_parquet(location) as parquet:
+            schema, metadata = parquet.schema_arrow, parquet.metadata
+        return TableFile(
+            location,
+            [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)],
+            {field.name: _plain(field.type) for field in schema},
+            {
+                key: pa.scalar(text, pa.string()).cast(pa.string() if key in text_keys else pa.int64())
+                for key, text in found.items()
+            },
+        )
+
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        return list(pool.map(describe, locations, folders))
+
+
+class Table:
+    def __init__(self, urls: Sequence[str], setting: str, allow_incomplete: bool) -> None:
+        self.setting = setting
+        self.locations = find_files(urls, setting, allow_incomplete)
+        # Parts with no rows often have no proper schema either.
+        self.files = [file for file in _describe_files(self.locations) if sum(file.group_rows)]
+        self.rows = sum(sum(file.group_rows) for file in self.files)
+
+    def has(self, name: str) -> bool:
+        return any(file.find(name) for file in self.files)
+
+    def types(self, name: str, role: str) -> dict[pa.DataType, Location]:
+        """Each type that the column has, with a file that has it. Parts that are all null have none."""
+        types: dict[pa.DataType, Location] = {}
+        for file in self.files:
+            if (own := file.find(name)) is None:
+                raise InputError(
+                    f"{file.location} has no column '{name}'. It has: {', '.join(file.types)}. "
+                    f"Name the right one with data.columns.{role}."
+                )
+            types.setdefault(file.types[own], file.location)
+        types.pop(pa.null(), None)
+        return types
+
+    def head(self, names: Sequence[str], rows: int) -> Batch:
+        return next(read_batches([Span(self.files[0], range(len(self.files[0].group_rows)))], names, rows))
+
+    def pieces(self, rows_each: int) -> list[list[Span]]:
+        """Splits large files at row groups, and joins small files."""
+        pieces: list[list[Span]] = []
+        room = 0
+        for file in self.files:
+            for group, rows in enumerate(file.group_rows):
+                if room <= 0:
+                    pieces.append([])
+                    room = rows_each
+                spans = pieces[-1]
+                first = spans.pop().groups.start if spans and spans[-1].file is file else group
+                spans.append(Span(file, range(first, group + 1)))
+                room -= rows
+        return pieces
+
+    def fingerprint(self, names: Sequence[str]) -> str:
+        """Follows the content, so that copying or touching the files changes nothing."""
+
+        def of_file(file: TableFile) -> str:
+            where = file.location
+            content = file_checksum(where) if where.is_local else where.fs.checksum(where.path)
+            return f"{content} {[str(file.constants.get(file.find(name) or name)) for name in names]}"
+
+        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+            return checksum("\n".join(sorted(pool.map(of_file, self.files))))

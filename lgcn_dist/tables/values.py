@@ -1,0 +1,85 @@
+"""Ids, labels and categories in one form each, whatever type a file gave them."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from lgcn_dist.errors import InputError
+from lgcn_dist.storage import Location
+from lgcn_dist.tables.problems import refuse_rows
+
+Kind = Literal["number", "text", "boolean", "list", "other"]
+
+
+def kind_of(kind: pa.DataType) -> Kind:
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind):
+        return "number"
+    if types.is_boolean(kind):
+        return "boolean"
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        return "list"
+    return "text" if str(kind).removeprefix("large_").startswith(_TEXT_TYPES) else "other"
+
+
+_TEXT_TYPES = ("string", "binary", "fixed_size_binary")
+
+
+def common_kind(found: Mapping[pa.DataType, Location], column: str, allowed: set[Kind], fix: str) -> Kind | None:
+    """The one kind that a column has in all its files."""
+    for kind, file in found.items():
+        if kind_of(kind) not in allowed:
+            raise InputError(f"{file}: column '{column}' has type {kind}. {fix}")
+    kinds = {kind_of(kind): f"{kind} in {file}" for kind, file in found.items()}
+    if len(kinds) > 1:
+        raise InputError(f"Column '{column}' is {' but '.join(kinds.values())}. Cast both to one type.")
+    return next(iter(kinds), None)
+
+
+def result_type(found: Mapping[pa.DataType, Location]) -> str:
+    """The name of the type in which a column's values are given back."""
+    names = {str(kind) for kind in found}
+    if any(kind_of(kind) == "text" for kind in found):
+        is_binary = any("binary" in name for name in names)
+        return "binary" if is_binary else "large_string" if names == {"large_string"} else "string"
+    if len(names) == 1 and not types.is_decimal(next(iter(found))):
+        return names.pop()
+    return "uint64" if "uint64" in names else "int64"
+
+
+def whole_numbers(values: pa.Array, column: str, fix: str) -> pa.Array:
+    """int64, or uint64 where the file has it. NaN becomes null."""
+    if types.is_uint64(values.type):
+        return values
+    if types.is_floating(values.type):
+        exact_below = 2.0 ** (np.finfo(values.to_numpy(zero_copy_only=False).dtype).nmant + 1)
+        floats = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        known = ~np.isnan(floats)
+        refuse_rows(column, "fractions", fix, known & (floats != np.floor(floats)), values)
+        what = "floats too large to be exact"
+        refuse_rows(column, what, "Export the column as integers.", np.abs(floats) >= exact_below, values)
+        return pa.array(np.where(known, floats, 0).astype(np.int64), mask=~known)
+    if types.is_decimal(values.type):
+        cut = values.cast(pa.int64(), safe=False)
+        changed = pc.not_equal(cut.cast(pa.decimal256(19, 0)), values).fill_null(False)
+        refuse_rows(column, "fractions or numbers beyond 64 bits", fix, changed, values)
+        return cut
+    return values.cast(pa.int64())
+
+
+def names_or_numbers(values: pa.Array, column: str, fix: str) -> pa.Array:
+    """Labels or categories as int64, boolean or large_string. Empty text counts as null."""
+    kind = kind_of(values.type)
+    if kind == "number":
+        numbers = whole_numbers(values, column, fix)
+        signed = numbers.view(pa.int64())
+        if types.is_uint64(numbers.type):
+            refuse_rows(column, "numbers beyond 2^63", fix, pc.less(signed, 0).fill_null(False), numbers)
+        return signed
+    if kind == "text":
+        text = values.cast(pa.large_string())
+        return pc.if_else(pc.equal(text, ""), None, text)
+    return values
