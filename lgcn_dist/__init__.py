@@ -1,0 +1,100 @@
+"""Distributed training of graph neural networks on large graphs stored as Parquet.
+
+Each function does what the command of the same name does. Settings are given as on the command line
+(the path of a YAML file, then `key=value` strings), as mappings, or as keywords:
+
+    lgcn_dist.train("examples/cora.yaml", "model.name=gcn", output="runs/gcn", train={"steps": 200})
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from lgcn_dist.errors import InputError, LgcnError, TryLater
+
+# Jobs are imported when called, so that importing the package and `--help` are quick.
+if TYPE_CHECKING:
+    from lgcn_dist.config import Source
+    from lgcn_dist.jobs.dataset import DatasetResult
+    from lgcn_dist.jobs.demo import DemoResult
+    from lgcn_dist.jobs.evaluate import EvaluateResult
+    from lgcn_dist.jobs.predict import PredictResult
+    from lgcn_dist.jobs.prepare import PrepareResult
+    from lgcn_dist.jobs.run_folder import TrainResult
+
+__all__ = [
+    "InputError",
+    "LgcnError",
+    "TryLater",
+    "dataset",
+    "demo",
+    "evaluate",
+    "predict",
+    "prepare",
+    "train",
+]
+
+_Path = str | os.PathLike[str]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return importlib.import_module("lgcn_dist.nn")
+    raise AttributeError(f"module 'lgcn_dist' has no attribute '{name}'")
+
+
+def demo(output: _Path = "runs/demo") -> DemoResult:
+    """Generates a graph, then trains and predicts with two workers on an embedded Ray."""
+    from lgcn_dist.jobs import demo
+
+    return demo.demo(os.fspath(output))
+
+
+def dataset(name: str, folder: _Path, *, raw: str | None = None, **sizes: int) -> DatasetResult:
+    """Writes a data set as Parquet. `synthetic` takes nodes, edges, features, classes and seed."""
+    from lgcn_dist.jobs import dataset
+
+    return dataset.dataset(name, os.fspath(folder), raw, **sizes)
+
+
+def prepare(*sources: Source, **settings: Any) -> PrepareResult:
+    """Builds the partitioned graph, unless the same input is already prepared."""
+    from lgcn_dist.config import load_config
+
+    config = load_config(*sources, settings)
+    from lgcn_dist.jobs import prepare
+
+    return prepare.prepare(config)
+
+
+def train(*sources: Source, **settings: Any) -> TrainResult:
+    """Prepares if needed, trains and evaluates. Goes on with the run that `output` holds, if any."""
+    from lgcn_dist.config import load_config
+
+    config = load_config(*sources, settings)
+    from lgcn_dist.jobs import train
+
+    return train.train(config)
+
+
+def evaluate(run: _Path, *sources: Source, **settings: Any) -> EvaluateResult:
+    """Scores the run's best model on its graph, or on the one that `data.*` names."""
+    from lgcn_dist.jobs import evaluate
+
+    return evaluate.evaluate(os.fspath(run), [*sources, settings])
+
+
+def predict(
+    run: _Path,
+    *sources: Source,
+    output: _Path,
+    embeddings: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
+) -> PredictResult:
+    """Writes one row for each node to the folder `output`."""
+    from lgcn_dist.jobs import predict
+
+    return predict.predict(os.fspath(run), [*sources, settings], os.fspath(output), embeddings, overwrite)

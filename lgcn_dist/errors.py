@@ -5,12 +5,20 @@ class LgcnError(Exception):
     """The run failed."""
 
     exit_code = 1
+    retry = True  # whether the same call may succeed later
 
 
 class InputError(LgcnError):
-    """Bad settings or input. The same call will fail again."""
+    """Bad settings or input."""
 
     exit_code = 2
+    retry = False
+
+
+class Diverged(LgcnError):
+    """The loss is no longer a number."""
+
+    retry = False
 
 
 class TryLater(LgcnError):

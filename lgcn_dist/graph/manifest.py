@@ -14,6 +14,7 @@ from lgcn_dist.storage.commits import MANIFEST, read_manifest
 from lgcn_dist.tables.features import FeatureColumn
 
 FORMAT = 1
+TRAINING_NODES = "train"  # the one array that is read by position in the training split, not by node
 Label = bool | int | str
 
 
@@ -85,6 +86,27 @@ class Manifest(BaseModel):
     @property
     def stored_edges(self) -> int:
         return sum(shard.edges for shard in self.shards)
+
+    @property
+    def edge_cut(self) -> float:
+        return sum(shard.cut_edges for shard in self.shards) / max(1, self.stored_edges)
+
+    @property
+    def balance(self) -> dict[str, float]:
+        """How many times its even share the fullest shard holds."""
+        loads = {
+            "nodes": [shard.nodes for shard in self.shards],
+            "edges": [shard.edges for shard in self.shards],
+            "train": [shard.arrays[TRAINING_NODES].shape[0] for shard in self.shards],
+        }
+        return {name: max(load) * len(load) / sum(load) if any(load) else 1.0 for name, load in loads.items()}
+
+    @property
+    def feature_bytes(self) -> int:
+        """What a node's features take in a batch, on average."""
+        features = self.features
+        numbers = 16 * features.nonzeros // self.nodes if features.sparse else 4 * features.width
+        return 16 + numbers + 16 * len(features.vocabularies)
 
     def split_size(self, split: str) -> int:
         return sum(self.labels.counts[split])

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from lgcn_dist.graph.arrays import map_array
-from lgcn_dist.graph.manifest import PreparedGraph
+from lgcn_dist.graph.manifest import TRAINING_NODES, PreparedGraph
 from lgcn_dist.graph.shard import Shard
 from lgcn_dist.handles import Handle
-from lgcn_dist.ops.rows import Column, Draw, Pick, gather, group_by, offsets_of
+from lgcn_dist.ops.rows import Column, Draw, Pick, Ragged, gather, group_by, offsets_of
 from lgcn_dist.storage.scratch import Scratch
-
-TRAINING_NODES = "train"  # the one array that is read by position in the training split, not by node
 
 
 class State(NamedTuple):
@@ -87,7 +86,7 @@ class GraphReader:
         ]
         picks: list[list[Pick]] = [[] for _ in names]
         for own, (shard, local) in enumerate(zip(self._own, places, strict=False)):
-            if len(local) or own == 0:
+            if len(local):
                 rows = nodes[local] - np.int32(bounds[shard])
                 for found, name in zip(picks, names, strict=True):
                     found.append(Pick(self._local(name)[own], rows, local))
@@ -100,12 +99,36 @@ class GraphReader:
                 found.append(Pick(column, np.arange(len(remote), dtype=np.int32), remote))
 
         self.rows_read.update(all=len(nodes), remote=sum(len(remote) for _, remote in calls), cached=len(hot))
-        return [gather(found, nodes, draw) for found in picks]
+        return [
+            gather(found, nodes, draw) if found else self._no_rows(name)
+            for found, name in zip(picks, names, strict=True)
+        ]
+
+    def _no_rows(self, name: Name) -> Column:
+        if isinstance(name, State):
+            return np.empty((0, name.width), np.float32)
+        arrays = self.manifest.shards[0].arrays
+        if name in arrays:
+            return np.empty((0, *arrays[name].shape[1:]), arrays[name].dtype)
+        return Ragged(np.zeros(1, np.int64), np.empty(0, arrays[f"{name}.values"].dtype))
 
     def read_array(self, name: Name, nodes: np.ndarray) -> np.ndarray:
         (rows,) = self.read([name], nodes)
         assert isinstance(rows, np.ndarray)
         return rows
+
+    def ids(self, nodes: np.ndarray) -> pa.Array:
+        """The user's ids, in the type that they came in."""
+        (ids,) = self.read(["id"], nodes)
+        kind = pa.type_for_alias(self.manifest.id_type)
+        if isinstance(ids, Ragged):
+            return pa.Array.from_buffers(pa.large_binary(), len(nodes), [None, *map(pa.py_buffer, ids)]).cast(
+                kind
+            )
+        return pa.array(ids).cast(kind)
+
+    def write_state(self, state: State, nodes: np.ndarray, rows: np.ndarray) -> None:
+        self.state(state)[nodes - self.host_nodes.start] = rows
 
     def state(self, state: State) -> np.ndarray:
         """The writable rows of this host's nodes, shared with the job's other processes here."""

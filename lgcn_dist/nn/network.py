@@ -57,7 +57,9 @@ class Network(nn.Module):
 
     def forward(self, x: Features, edge_index: Tensor | Sequence[Block]) -> Tensor:
         """Takes a whole graph, or one block for each layer."""
-        blocks = iter([as_block(edge_index, x)] * self.depth if isinstance(edge_index, Tensor) else edge_index)
+        blocks = iter(
+            [as_block(edge_index, x)] * self.depth if isinstance(edge_index, Tensor) else edge_index
+        )
         for stage in self.stages:
             x = stage(x, next(blocks)) if isinstance(stage, Layer) else stage(x)
         assert isinstance(x, Tensor)

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from lgcn_dist.ops.csr import Csr, array_of, new_tensor, runs_compiled
 from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, kernel
-from lgcn_dist.ops.simd import add, equal, greater, load, prefetch, registers, splat, store, where
-from lgcn_dist.ops.simd import LANES
+from lgcn_dist.ops.simd import LANES, add, equal, greater, load, prefetch, registers, splat, store, where
 from lgcn_dist.ops.threads import over_columns, over_rows
 
 _PADDING = -1  # in place of a neighbour's slot in its row
@@ -71,7 +70,13 @@ def _forward_kernel(k: int) -> Callable[..., None]:
 def _backward_kernel(k: int) -> Callable[..., None]:
     @kernel
     def backward(
-        start: int, stop: int, indptr: Int64s, indices: Int32s, slots: Int32s, grad: Floats, out: Out[FloatRows]
+        start: int,
+        stop: int,
+        indptr: Int64s,
+        indices: Int32s,
+        slots: Int32s,
+        grad: Floats,
+        out: Out[FloatRows],
     ) -> None:
         width = out.shape[1]
         grads, chosen = registers(np.float32(0), k), registers(np.int32(0), k)

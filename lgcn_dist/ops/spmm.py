@@ -43,7 +43,13 @@ def _forward(
 
 @kernel
 def _backward(
-    start: int, stop: int, indptr: Int64s, indices: Int32s, weights: Floats, grad: FloatRows, out: Out[FloatRows]
+    start: int,
+    stop: int,
+    indptr: Int64s,
+    indices: Int32s,
+    weights: Floats,
+    grad: FloatRows,
+    out: Out[FloatRows],
 ) -> None:
     width = grad.shape[1]
     for row in range(len(grad)):

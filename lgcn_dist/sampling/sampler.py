@@ -1,6 +1,7 @@
 """Draws the sub-graph of any step for any rank. It keeps no state, so any sampler can draw any batch."""
 
-from lgcn_dist.graph.reader import TRAINING_NODES, GraphAccess, GraphReader
+from lgcn_dist.graph.manifest import TRAINING_NODES
+from lgcn_dist.graph.reader import GraphAccess, GraphReader
 from lgcn_dist.ops.random import derive_key
 from lgcn_dist.sampling.bfs import Bounds, Subgraph, bfs
 from lgcn_dist.sampling.schedule import Position, Schedule

@@ -26,9 +26,9 @@ def locked(path: str | Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
         os.close(descriptor)
 
 
-def sweep() -> None:
+def sweep(parent: str | Path | None = None) -> None:
     """Removes the scratch folders that no live process holds, those of killed jobs included."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+    for folder in Path(parent or tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError), locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
             shutil.rmtree(folder)
 
@@ -45,8 +45,8 @@ def require_disk(path: str | Path, needed: int, purpose: str, fix: str) -> None:
 class Scratch:
     """A folder under TMPDIR. Processes on one host that give the same name share it."""
 
-    def __init__(self, name: str) -> None:
-        self.path = Path(tempfile.gettempdir(), _PREFIX + name)
+    def __init__(self, name: str, parent: str | None = None) -> None:
+        self.path = Path(parent or tempfile.gettempdir(), _PREFIX + name)
         while True:
             self.path.mkdir(mode=0o700, exist_ok=True)
             # Another job's sweep may remove the folder before the lock is ours.
@@ -76,4 +76,4 @@ class Scratch:
 
     def close(self) -> None:
         os.close(self._descriptor)
-        sweep()
+        sweep(self.path.parent)

@@ -26,7 +26,9 @@ class FeatureColumn(NamedTuple):
 
 def _vector_width(table: Table, name: str) -> int:
     """The commonest length in the first rows. Every row is checked against it later."""
-    lengths = pc.list_value_length(table.head([name], 64).columns[name].cast(pa.large_list(pa.float64()), False))
+    lengths = pc.list_value_length(
+        table.head([name], 64).columns[name].cast(pa.large_list(pa.float64()), False)
+    )
     width = pc.mode(lengths.filter(pc.greater(lengths, 0)))
     if not len(width):
         raise InputError(f"{table.files[0].location}: column '{name}' begins with null or empty vectors.")
@@ -72,7 +74,9 @@ def _read_vectors(values: pa.Array, column: FeatureColumn) -> np.ndarray:
     return matrix
 
 
-def read_numbers(columns: Mapping[str, pa.Array], layout: Sequence[FeatureColumn], largest: float) -> np.ndarray:
+def read_numbers(
+    columns: Mapping[str, pa.Array], layout: Sequence[FeatureColumn], largest: float
+) -> np.ndarray:
     """float32 of shape (rows, width), with NaN for a missing scalar."""
     parts = []
     for column in layout:

@@ -51,7 +51,7 @@ class Inputs:
             self._id_type(),
             self._label_type(labels_optional),
             self._has_split(labels_optional),
-            self._features(),
+            describe_features(self.nodes, data.columns),
         )
 
     @cached_property
@@ -67,6 +67,10 @@ class Inputs:
                 ]
             )
         )[:16]
+
+    def check_unchanged(self) -> None:
+        self.nodes.check_unchanged()
+        self.edges.check_unchanged()
 
     def _id_type(self) -> str:
         names = self.data.columns
@@ -95,6 +99,3 @@ class Inputs:
             return False
         common_kind(self.nodes.types(name, "split"), name, {"text"}, "Use train, val, test or null.")
         return True
-
-    def _features(self) -> list[FeatureColumn]:
-        return describe_features(self.nodes, self.data.columns)

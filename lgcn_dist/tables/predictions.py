@@ -65,5 +65,7 @@ class PredictionFolder:
         return rows
 
     def commit(self, manifest: Mapping[str, Any]) -> None:
+        if not any(name.startswith(f"part-{self.job}-") for name in self.location.names()):
+            raise InputError(f"--output: the workers do not share {self.location} with this machine.")
         (self.location / _MANIFEST).write_json({"job": self.job, **manifest})
         (self.location / _SUCCESS).write_bytes(b"")

@@ -39,7 +39,12 @@ class BadRows(Exception):
         else:
             examples = describe(self.values.take(self.rows).unique()[:_EXAMPLES].to_pylist())
         return Problem(
-            file=file, column=self.column, what=self.what, count=len(self.rows), examples=examples, fix=self.fix
+            file=file,
+            column=self.column,
+            what=self.what,
+            count=len(self.rows),
+            examples=examples,
+            fix=self.fix,
         )
 
 

@@ -91,7 +91,9 @@ def read_batches(spans: Sequence[Span], names: Sequence[str], batch_rows: int) -
 
 def _describe_files(locations: list[Location]) -> list[TableFile]:
     folders = [folder_values(location) for location in locations]
-    text_keys = {key for found in folders for key, text in found.items() if not _INTEGER.fullmatch(text or "0")}
+    text_keys = {
+        key for found in folders for key, text in found.items() if not _INTEGER.fullmatch(text or "0")
+    }
 
     def describe(location: Location, found: dict[str, str | None]) -> TableFile:
         with _open_parquet(location) as parquet:
@@ -114,9 +116,20 @@ class Table:
     def __init__(self, urls: Sequence[str], setting: str, allow_incomplete: bool) -> None:
         self.setting = setting
         self.locations = find_files(urls, setting, allow_incomplete)
+        self._stamps = self._stamp()
         # Parts with no rows often have no proper schema either.
         self.files = [file for file in _describe_files(self.locations) if sum(file.group_rows)]
         self.rows = sum(sum(file.group_rows) for file in self.files)
+
+    def _stamp(self) -> list[str]:
+        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+            return list(pool.map(lambda file: file.fs.ukey(file.path), self.locations))
+
+    def check_unchanged(self) -> None:
+        if self._stamp() != self._stamps:
+            raise InputError(
+                f"{self.setting} changed while it was being read. Run again when it is complete."
+            )
 
     def has(self, name: str) -> bool:
         return any(file.find(name) for file in self.files)

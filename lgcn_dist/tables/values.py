@@ -28,7 +28,9 @@ def kind_of(kind: pa.DataType) -> Kind:
 _TEXT_TYPES = ("string", "binary", "fixed_size_binary")
 
 
-def common_kind(found: Mapping[pa.DataType, Location], column: str, allowed: set[Kind], fix: str) -> Kind | None:
+def common_kind(
+    found: Mapping[pa.DataType, Location], column: str, allowed: set[Kind], fix: str
+) -> Kind | None:
     """The one kind that a column has in all its files."""
     for kind, file in found.items():
         if kind_of(kind) not in allowed:

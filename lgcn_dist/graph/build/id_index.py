@@ -34,7 +34,9 @@ def buckets_of(keys: UInt64Rows, count: int) -> np.ndarray:
 
 def sort_keys(builder: Builder, bucket: int, stage: str, files: Sequence[str], listed: int) -> dict[str, Any]:
     """Orders one bucket's nodes. Files after the first `listed` hold added nodes, which may repeat."""
-    sections = [read_section(file, bucket).select(["key", "id", "split"]) for file in builder.plan.files(files)]
+    sections = [
+        read_section(file, bucket).select(["key", "id", "split"]) for file in builder.plan.files(files)
+    ]
     nodes = pa.concat_batches(sections)
     keys = to_matrix(nodes["key"], np.uint64)
     order = np.argsort(keys[:, 0])
@@ -91,7 +93,9 @@ class IdIndex:
     """Memory-mapped from this host's disk: 18 bytes a node."""
 
     def __init__(self, builder: Builder, stage: str, nodes: int) -> None:
-        keys, starts = (builder.scratch.local_copy(builder.plan.file(stage, name)) for name in ("keys", "starts"))
+        keys, starts = (
+            builder.scratch.local_copy(builder.plan.file(stage, name)) for name in ("keys", "starts")
+        )
         self._keys = map_array(keys, np.uint64, (nodes, 2))
         self._starts = map_array(starts, np.int32, (_slots_for(nodes) + 1,))
 

@@ -115,7 +115,9 @@ def _contract(stream: _Stream, clusters: np.ndarray, count: int) -> tuple[_Rows,
     pairs = pairs[:crossing]
     pairs, weights = np.unique(np.concatenate([pairs, pairs << 32 | pairs >> 32]), return_counts=True)
     edges = Ragged(offsets_of(np.bincount(pairs >> 32, minlength=count)), pairs.astype(np.int32))
-    return _Rows(0, edges, weights, _sum_loads(stream, clusters, count).astype(np.float32)), 2 * rate * stream.edges
+    return _Rows(
+        0, edges, weights, _sum_loads(stream, clusters, count).astype(np.float32)
+    ), 2 * rate * stream.edges
 
 
 def _refine(
@@ -125,7 +127,9 @@ def _refine(
     loads = _sum_loads(graph, shards, count)
     for penalty in penalties:
         for rows in graph:
-            move_nodes(rows.first, *rows.edges, rows.edge_weights, rows.loads, ceilings, penalty, shards, loads)
+            move_nodes(
+                rows.first, *rows.edges, rows.edge_weights, rows.loads, ceilings, penalty, shards, loads
+            )
     return loads
 
 

@@ -123,7 +123,9 @@ class Passes:
             labels=LabelInfo(
                 type=plan.schema.label_type,
                 classes=classes,
-                counts={split: [counts[label] for label in classes] for split, counts in tally.labels.items()},
+                counts={
+                    split: [counts[label] for label in classes] for split, counts in tally.labels.items()
+                },
             ),
             shards=[shard["shard"] for shard in shards],
             cleaned={

@@ -50,7 +50,9 @@ def join_clusters(
         for index in range(distinct):
             cluster, count = names[used[index]], votes[used[index]]
             names[used[index]], votes[used[index]] = NOWHERE, 0
-            if count >= best_score >> 16 and (cluster == own or cluster_weights[cluster] + weights[row] <= limit):
+            if count >= best_score >> 16 and (
+                cluster == own or cluster_weights[cluster] + weights[row] <= limit
+            ):
                 score = count << 16 | random_below(tie_key, cluster, 1 << 16)
                 if score > best_score:
                     best, best_score = cluster, score
@@ -64,7 +66,13 @@ def join_clusters(
 
 @kernel
 def crossing_edges(
-    first: int, offsets: Int64s, neighbors: Int32s, clusters: Int32s, rate: float, found: Out[Int64s], count: int
+    first: int,
+    offsets: Int64s,
+    neighbors: Int32s,
+    clusters: Int32s,
+    rate: float,
+    found: Out[Int64s],
+    count: int,
 ) -> int:
     """Counts a share `rate` of the edges between clusters, and lists them in `found` while it has room."""
     for row in range(len(offsets) - 1):
@@ -82,7 +90,9 @@ def crossing_edges(
 
 
 @helper
-def _added_excess(shard_loads: np.ndarray, shard: int, loads: np.ndarray, row: int, ceilings: np.ndarray) -> float:
+def _added_excess(
+    shard_loads: np.ndarray, shard: int, loads: np.ndarray, row: int, ceilings: np.ndarray
+) -> float:
     """How much the squared excess of a shard over the ceilings grows if it takes the node."""
     added = 0.0
     for kind in range(len(ceilings)):

@@ -47,7 +47,9 @@ def _read_edges(
             yield ends[0], ends[1]
 
 
-def add_unknown_nodes(builder: Builder, task: int, spans: list[Span], stage: str, nodes: int) -> dict[str, Any]:
+def add_unknown_nodes(
+    builder: Builder, task: int, spans: list[Span], stage: str, nodes: int
+) -> dict[str, Any]:
     """Spills a node with zero vectors and null scalars for each id that only the edges name."""
     plan = builder.plan
     layout = plan.schema.features

@@ -77,9 +77,13 @@ class NodeSpill:
         keys = keys_of(ids)
         label_type = _STORED_LABEL_TYPES[kind_of(pa.type_for_alias(plan.schema.label_type or "int64"))]
         labels = names_or_numbers(columns.get(names.label, nulls), names.label, LABEL_FIX).cast(label_type)
-        splits = read_splits(columns[names.split], names.split) if names.split in columns else hashed_splits(keys)
+        splits = (
+            read_splits(columns[names.split], names.split) if names.split in columns else hashed_splits(keys)
+        )
         splits[np.asarray(labels.is_null())] = NO_SPLIT
-        categories = {name: read_categories(columns.get(name, nulls), name) for name in plan.schema.categories}
+        categories = {
+            name: read_categories(columns.get(name, nulls), name) for name in plan.schema.categories
+        }
 
         row = {"key": keys, "id": self._stored_ids(ids), "label": labels, "split": splits}
         if plan.schema.width:
@@ -90,8 +94,13 @@ class NodeSpill:
         self.tally.add(
             {
                 "nonzeros": count_nonzeros(numbers),
-                "labels": {name: zip(*(a.to_pylist() for a in c.flatten()), strict=True) for name, c in counts.items()},
-                "categories": {name: text.drop_null().unique().to_pylist() for name, text in categories.items()},
+                "labels": {
+                    name: zip(*(a.to_pylist() for a in c.flatten()), strict=True)
+                    for name, c in counts.items()
+                },
+                "categories": {
+                    name: text.drop_null().unique().to_pylist() for name, text in categories.items()
+                },
             }
         )
         if sum(batch.nbytes for batch in self._pending) >= plan.sizes.bucket_bytes:
@@ -128,7 +137,9 @@ def scan_nodes(builder: Builder, task: int, spans: list[Span]) -> dict[str, Any]
     id_column = plan.data.columns.id
     largest = float(np.finfo(np.float16).max) if plan.data.precision == "fp16" else np.inf
     spill, problems = NodeSpill(plan, "nodes", task), []
-    for file, first_row, columns in read_batches(spans, plan.schema.column_names(plan.data), batch_rows(plan)):
+    for file, first_row, columns in read_batches(
+        spans, plan.schema.column_names(plan.data), batch_rows(plan)
+    ):
         try:
             ids = read_ids(columns[id_column], id_column)
             spill.add(ids, read_numbers(columns, plan.schema.features, largest), columns)

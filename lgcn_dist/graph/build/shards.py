@@ -13,9 +13,15 @@ from lgcn_dist.graph.arrays import ArrayWriter, map_array
 from lgcn_dist.graph.build.builder import Builder
 from lgcn_dist.graph.build.moments import Moments
 from lgcn_dist.graph.build.plan import Plan
-from lgcn_dist.graph.build.spill import read_section, read_sections, to_batch, to_matrix, to_ragged, write_sections
-from lgcn_dist.graph.manifest import Label, ShardInfo, shard_folder
-from lgcn_dist.graph.reader import TRAINING_NODES
+from lgcn_dist.graph.build.spill import (
+    read_section,
+    read_sections,
+    to_batch,
+    to_matrix,
+    to_ragged,
+    write_sections,
+)
+from lgcn_dist.graph.manifest import TRAINING_NODES, Label, ShardInfo, shard_folder
 from lgcn_dist.graph.sparse import to_dense, to_sparse
 from lgcn_dist.ops.rows import Column, Ragged
 from lgcn_dist.tables.labels import TRAIN
@@ -61,7 +67,9 @@ def deal_bucket(builder: Builder, bucket: int, ranks: range, found: Findings) ->
         path = builder.scratch.local_copy(plan.file("partition"))
         node_of_rank = map_array(path, np.int32, (found.bounds[-1],))
         neighbors = Ragged(neighbors.offsets, node_of_rank[neighbors.values])
-        shards = np.searchsorted(found.bounds[1:], node_of_rank[ranks.start : ranks.stop], "right").astype(np.int32)
+        shards = np.searchsorted(found.bounds[1:], node_of_rank[ranks.start : ranks.stop], "right").astype(
+            np.int32
+        )
 
     columns = {
         "id": nodes["id"],
@@ -74,7 +82,9 @@ def deal_bucket(builder: Builder, bucket: int, ranks: range, found: Findings) ->
         columns["numbers"] = _stored_numbers(nodes["numbers"], plan, found.sparse)
     if plan.schema.categories:
         pairs = zip(plan.schema.categories, found.vocabularies, strict=True)
-        columns["categories"] = np.stack([_codes(nodes[f"category:{name}"], known) for name, known in pairs], 1)
+        columns["categories"] = np.stack(
+            [_codes(nodes[f"category:{name}"], known) for name, known in pairs], 1
+        )
     write_sections(plan.file("dealt", bucket), to_batch(columns), shards, plan.partitions)
     return True
 
@@ -116,5 +126,7 @@ def write_shard(builder: Builder, shard: int, nodes: range) -> dict[str, Any]:
                 cut_edges += int(np.count_nonzero((neighbors < nodes.start) | (neighbors >= nodes.stop)))
 
     arrays = {name: writer.describe() for name, writer in writers.items()}
-    info = ShardInfo(nodes=len(nodes), edges=writers["neighbors.values"].rows, cut_edges=cut_edges, arrays=arrays)
+    info = ShardInfo(
+        nodes=len(nodes), edges=writers["neighbors.values"].rows, cut_edges=cut_edges, arrays=arrays
+    )
     return {"shard": info.model_dump(), "moments": moments.totals.tolist()}

@@ -39,7 +39,9 @@ def to_ragged(array: pa.Array) -> Ragged:
     return Ragged(bounds - bounds[0], array.flatten().to_numpy())
 
 
-def write_sections(file: Location, batch: pa.RecordBatch, sections: np.ndarray | None = None, count: int = 1) -> None:
+def write_sections(
+    file: Location, batch: pa.RecordBatch, sections: np.ndarray | None = None, count: int = 1
+) -> None:
     """Row i goes to section `sections[i]`. Rows keep their order."""
     with file.open("wb") as output, pa.ipc.new_file(output, batch.schema) as writer:
         if sections is None or count == 1:

@@ -1,0 +1,3 @@
+from lgcn_dist.cli import main
+
+main()

@@ -1,0 +1,165 @@
+"""The training loop: steps, validation, early stopping and checkpoints."""
+
+import time
+from collections import Counter
+from typing import Any
+
+from lgcn_dist.config import TrainConfig
+from lgcn_dist.errors import Diverged, Interrupted
+from lgcn_dist.graph.manifest import Manifest
+from lgcn_dist.jobs.evaluate import score
+from lgcn_dist.jobs.run_folder import MetricsLog, RunFolder, TrainResult
+from lgcn_dist.jobs.signals import stop_requests
+from lgcn_dist.progress import progress
+from lgcn_dist.runtime.team import Team
+from lgcn_dist.sampling.schedule import Schedule
+from lgcn_dist.storage.claims import Claim
+from lgcn_dist.tasks.scores import Scores, merit
+from lgcn_dist.training.checkpoints import Checkpoint, SavedModel
+from lgcn_dist.training.model_card import ModelCard
+from lgcn_dist.training.reports import StepReport
+
+_LOG_EVERY = 10
+_SECONDS_BETWEEN_CALLS = 1.0  # how long a request to stop may wait
+
+
+class Driver:
+    def __init__(
+        self,
+        team: Team,
+        run: RunFolder,
+        claim: Claim,
+        config: TrainConfig,
+        manifest: Manifest,
+        card: ModelCard,
+        schedule: Schedule,
+        checkpoint: Checkpoint,
+    ) -> None:
+        self._team, self._run, self._claim, self._config = team, run, claim, config
+        self._manifest, self._card, self._schedule = manifest, card, schedule
+        self._checkpoint, self._state = checkpoint, checkpoint.state
+        self._metrics = MetricsLog(run.metrics, self._step)
+        self._published = b""
+        self._since_log: Counter[str] = Counter()
+        self._steps_per_call = 1
+
+    @property
+    def _step(self) -> int:
+        return self._state.position.step
+
+    @property
+    def _is_over(self) -> bool:
+        return self._state.stopped_early or self._step >= self._config.steps
+
+    def train(self) -> TrainResult:
+        config, state, checkpoint, team = self._config, self._state, self._checkpoint, self._team
+        if checkpoint.weights:
+            team.each("load_weights", checkpoint.weights)
+        team.each(
+            "start_training",
+            config,
+            self._schedule,
+            state.position,
+            checkpoint.optimizer,
+            team.samplers_by_rank,
+        )
+        self._began = time.monotonic() - state.elapsed
+
+        with stop_requests() as stop, progress("Training", config.steps, self._step) as report:
+            while not self._is_over:
+                self._take_steps()
+                val = self._validate() if self._step % int(config.eval_every) == 0 else {}
+                if val and config.patience is not None:
+                    state.stopped_early = self._step - state.best_step >= int(config.patience)
+                if val or self._step % _LOG_EVERY == 0 or self._is_over:
+                    report(self._step, self._log(val))
+                stopping = stop.is_set()
+                if stopping or self._step % config.checkpoint_every == 0 or self._is_over:
+                    self._save()
+                if stopping:
+                    raise Interrupted(
+                        f"Stopped at step {self._step}. Run the same command to go on from there."
+                    )
+        return self._finish()
+
+    def _take_steps(self) -> None:
+        config = self._config
+        intervals = (_LOG_EVERY, int(config.eval_every), config.checkpoint_every, config.steps)
+        steps = min(self._steps_per_call, *(interval - self._step % interval for interval in intervals))
+        began = time.monotonic()
+        reports: list[StepReport] = self._team.each("train", steps)
+        self._steps_per_call = max(1, int(steps * _SECONDS_BETWEEN_CALLS / (time.monotonic() - began)))
+        if not all(report.is_finite for report in reports):
+            self._metrics.flush()
+            raise Diverged(
+                f"The loss turned NaN or infinite by step {self._step + steps}. Earlier checkpoints are kept. "
+                "Try a lower train.lr."
+            )
+        for _ in range(steps):
+            self._state.position = self._schedule.after(self._state.position)
+        self._since_log["steps"] += steps
+        for report in reports:
+            totals: dict[str, Any] = {
+                "loss": sum(report.losses),
+                "data_wait": report.data_wait / len(reports),
+            }
+            self._since_log.update(totals | report.rows_read)
+
+    def _validate(self) -> Scores:
+        val, state, metric = score(self._team, self._manifest, "val"), self._state, self._config.metric
+        if val and (not state.best_val or merit(val, metric) > merit(state.best_val, metric)):
+            state.best_step, state.best_val = self._step, val
+            self._checkpoint.best_weights = self._team.first("weights")
+        return val
+
+    def _log(self, val: Scores) -> str:
+        totals, self._since_log = self._since_log, Counter()
+        loss = totals["loss"] / totals["steps"]
+        entry = {
+            "step": self._step,
+            "epoch": self._state.position.epoch,
+            "elapsed": round(time.monotonic() - self._began, 3),
+            "loss": loss,
+            "data_wait": round(totals["data_wait"], 4),
+            "remote_share": totals["remote"] / max(1, totals["all"]),
+        }
+        self._metrics.add(entry | ({"val": val} if val else {}))
+        metric, best = self._config.metric, self._state.best_val
+        return f"loss {loss:.4f}" + (f", best val {metric} {best[metric]:.4f}" if best else "")
+
+    def _save(self) -> None:
+        checkpoint = self._checkpoint
+        self._state.elapsed = time.monotonic() - self._began
+        checkpoint.weights, checkpoint.optimizer = (
+            self._team.first("weights"),
+            self._team.first("optimizer_state"),
+        )
+        self._claim.verify()
+        self._metrics.flush()
+        checkpoint.commit(self._run.checkpoints, self._claim)
+        self._publish()
+
+    def _publish(self) -> bytes:
+        """Saves the best model so far, which is the latest where nothing has been validated."""
+        weights = self._checkpoint.best_weights or self._checkpoint.weights
+        if weights != self._published:
+            SavedModel(self._card, weights).commit(self._run.model, self._claim)
+            self._published = weights
+        return weights
+
+    def _finish(self) -> TrainResult:
+        # This look at the last step is in no checkpoint, so a run that is later continued ends as if unbroken.
+        if self._step % int(self._config.eval_every):
+            self._validate()
+        self._team.each("load_weights", self._publish())
+        result = TrainResult(
+            steps=self._step,
+            best_step=self._state.best_step or self._step,
+            stopped_early=self._state.stopped_early,
+            classes=self._card.classes,
+            val=self._state.best_val,
+            test=score(self._team, self._manifest, "test"),
+        )
+        self._claim.verify()
+        self._run.result.write_json(result)
+        return result

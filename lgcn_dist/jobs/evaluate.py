@@ -1,0 +1,44 @@
+"""`evaluate`: exact scores of a run's best model."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from lgcn_dist.config import Source
+from lgcn_dist.errors import InputError
+from lgcn_dist.graph.manifest import Label, Manifest
+from lgcn_dist.jobs.saved_run import SavedRun
+from lgcn_dist.runtime.team import Team
+from lgcn_dist.tasks.scores import Scores
+
+
+class EvaluateResult(TypedDict):
+    model_version: str
+    classes: list[Label]
+    val: Scores
+    test: Scores
+
+
+def score(team: Team, manifest: Manifest, split: str) -> Scores:
+    """None for a split without nodes."""
+    if not manifest.split_size(split):
+        return {}
+    first, *others = team.each("evaluate", split)
+    return sum(others, first).scores()
+
+
+def evaluate(url: str, sources: Sequence[Source]) -> EvaluateResult:
+    run = SavedRun(url, sources, labels_optional=False)
+    classes = run.model.card.classes
+    with run.running() as (team, graph):
+        manifest = graph.manifest
+        if not manifest.split_size("val") + manifest.split_size("test"):
+            raise InputError(
+                "data.nodes has no labelled node in the val or test split, so nothing can be scored."
+            )
+        if set(classes).isdisjoint(manifest.labels.classes):
+            raise InputError(
+                f"data.nodes has labels such as {manifest.labels.classes[:5]}, and none is among the model's "
+                f"classes, such as {classes[:5]}."
+            )
+        val, test = score(team, manifest, "val"), score(team, manifest, "test")
+    return EvaluateResult(model_version=run.model.version, classes=classes, val=val, test=test)

@@ -1,0 +1,44 @@
+"""`predict`: one row for each node, as a Parquet data set."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from lgcn_dist.config import Source
+from lgcn_dist.graph.manifest import Label
+from lgcn_dist.jobs.saved_run import SavedRun
+from lgcn_dist.progress import log
+from lgcn_dist.storage import Location
+from lgcn_dist.storage.commits import checksum
+from lgcn_dist.tables.predictions import PredictionFolder
+
+
+class PredictResult(TypedDict):
+    output: str
+    model_version: str
+    input_fingerprint: str
+    classes: list[Label]
+    rows: int
+
+
+def predict(
+    url: str, sources: Sequence[Source], output: str, embeddings: bool, overwrite: bool
+) -> PredictResult:
+    run = SavedRun(url, sources, labels_optional=True)
+    version = run.model.version
+    folder = PredictionFolder(Location.of(output), checksum(f"{version} {run.fingerprint} {embeddings}")[:12])
+    folder.check(overwrite, run.sources)
+    with run.running() as (team, graph):
+        log.info("Predicting for %s nodes", f"{graph.manifest.nodes:,}")
+        # Only now that the input has proved good are older predictions given up.
+        folder.check(overwrite, run.sources)
+        folder.clear()
+        rows = sum(team.each("predict", folder, embeddings))
+    result = PredictResult(
+        output=str(folder.location),
+        model_version=version,
+        input_fingerprint=run.fingerprint,
+        classes=run.model.card.classes,
+        rows=rows,
+    )
+    folder.commit(result)
+    return result

@@ -1,0 +1,180 @@
+"""`prepare`: builds the partitioned graph, unless the same input is already prepared."""
+
+import math
+import re
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
+
+from lgcn_dist.config import ClusterConfig, Config
+from lgcn_dist.config.schema import MAX_PARTITIONS
+from lgcn_dist.errors import InputError, TryLater
+from lgcn_dist.graph.build.passes import Passes
+from lgcn_dist.graph.build.plan import Plan, Sizes, choose_sizes, estimate_bytes, work_folder
+from lgcn_dist.graph.manifest import FORMAT, PreparedGraph
+from lgcn_dist.progress import log
+from lgcn_dist.runtime.build_pool import BuildPool, builder_hosts
+from lgcn_dist.runtime.cluster import Cluster
+from lgcn_dist.runtime.placement import open_cluster
+from lgcn_dist.storage import Location
+from lgcn_dist.storage.claims import PULSE_SECONDS, Claim
+from lgcn_dist.storage.commits import MANIFEST
+from lgcn_dist.storage.scratch import require_disk
+from lgcn_dist.tables.inputs import Inputs
+from lgcn_dist.tables.labels import check_meaning
+
+LabelCheck = Callable[[Mapping[Any, int]], None]
+"""Takes the training labels with their counts, and raises if they will not do."""
+
+_SHARD_BYTES = 16 << 30
+
+
+class PrepareResult(TypedDict):
+    graph: str
+    reused: bool
+    nodes: int
+    edges: int
+    partitions: int
+    edge_cut: float
+    balance: dict[str, float]
+    splits: dict[str, int]
+    cleaned: dict[str, int]
+
+
+def store_of(config: Config) -> Location:
+    return (
+        Location.of(config.data.store) if config.data.store else Location.of(config.output or ".") / "graphs"
+    )
+
+
+def graph_name(fingerprint: str, partitions: int | str) -> str:
+    return f"{fingerprint}-v{FORMAT}-p{partitions}"
+
+
+def label_check(config: Config) -> LabelCheck:
+    def check(train_counts: Mapping[Any, int]) -> None:
+        if config.data.target == "auto":
+            check_meaning(train_counts, config.data.columns.label)
+
+    return check
+
+
+def find_graph(
+    store: Location, fingerprint: str, partitions: int | str, hosts: int = 1
+) -> PreparedGraph | None:
+    """With `auto`, the one with the fewest shards that the hosts can share evenly."""
+    counts = [int(partitions)] if partitions != "auto" else []
+    if not counts:
+        matches = (re.fullmatch(graph_name(fingerprint, r"(\d+)"), name) for name in store.names())
+        counts = sorted(int(match[1]) for match in matches if match and int(match[1]) % hosts == 0)
+    graphs = (PreparedGraph.find(store / graph_name(fingerprint, count)) for count in counts)
+    return next(filter(None, graphs), None)
+
+
+def ensure_graph(
+    inputs: Inputs,
+    store: Location,
+    partitions: int | str,
+    cluster: Cluster,
+    config: ClusterConfig,
+    hosts: int,
+    check: LabelCheck,
+) -> PreparedGraph:
+    """`hosts` is how many will share the graph."""
+    announced = False
+    while not (graph := find_graph(store, inputs.fingerprint, partitions, hosts)):
+        store.require_folder("data.store")
+        if partitions == "auto":
+            each = math.ceil(sum(estimate_bytes(inputs)) / (hosts * _SHARD_BYTES))
+            partitions = hosts * max(1, min(each, MAX_PARTITIONS // hosts))
+        folder = store / graph_name(inputs.fingerprint, partitions)
+        try:
+            with Claim(folder) as claim:
+                if not PreparedGraph.find(folder):
+                    _build(inputs, folder, int(partitions), cluster, config, check, claim)
+        except TryLater as error:
+            if not announced:
+                log.info("Waiting for the same graph to be prepared. %s", error)
+            announced = True
+            time.sleep(PULSE_SECONDS)
+        except InputError:
+            folder.remove()
+            raise
+    check(graph.manifest.labels.present("train"))
+    return graph
+
+
+def _resumable_sizes(work: Location, chosen: Sizes) -> Sizes:
+    saved = (work / "sizes.json").read_json()
+    if saved and saved["bucket_bytes"] <= 1.25 * chosen.bucket_bytes:
+        log.info("Going on from the finished parts of an earlier attempt")
+        return Sizes.model_validate(saved)
+    work.remove()
+    (work / "sizes.json").write_json(chosen.model_dump())
+    return chosen
+
+
+def _build(
+    inputs: Inputs,
+    folder: Location,
+    partitions: int,
+    cluster: Cluster,
+    config: ClusterConfig,
+    check: LabelCheck,
+    claim: Claim,
+) -> None:
+    began, work = time.monotonic(), work_folder(folder)
+    log.info("Preparing %s nodes and %s edges", f"{inputs.nodes.rows:,}", f"{inputs.edges.rows:,}")
+    hosts, task_memory = builder_hosts(cluster, config)
+    sizes = _resumable_sizes(work, choose_sizes(inputs, task_memory))
+    if folder.is_local:
+        nodes, edges = estimate_bytes(inputs)
+        needed = max(nodes + edges * 3 // 2, 2 * nodes + edges) - folder.fs.du(folder.path)
+        require_disk(folder.path, needed, "preparing this graph", "point data.store at a larger disk")
+
+    plan = Plan(folder, inputs.data, inputs.schema, partitions, sizes)
+    with BuildPool(cluster, hosts[: max(2, sizes.buckets, len(cluster.hosts))], plan) as pool:
+        passes = Passes(inputs, plan, pool.run)
+        passes.read_nodes()
+        check(passes.tally.labels["train"])
+        passes.read_edges()
+        inputs.check_unchanged()
+        manifest = passes.write_shards()
+    claim.verify()
+    (folder / MANIFEST).write_bytes(manifest.model_dump_json().encode())
+    work.remove()
+    cleaned = "".join(f"; {n:,} {what.replace('_', ' ')}" for what, n in manifest.cleaned.items() if n)
+    took = time.monotonic() - began
+    log.info(
+        "Prepared %d shards in %.1f s, cutting %.1f%% of edges%s",
+        partitions,
+        took,
+        100 * manifest.edge_cut,
+        cleaned,
+    )
+
+
+def prepare(config: Config) -> PrepareResult:
+    inputs, store, check = Inputs(config.data), store_of(config), label_check(config)
+    remote = config.cluster.address not in (None, "local")
+    graph = None if remote else find_graph(store, inputs.fingerprint, config.data.partitions)
+    reused = graph is not None
+    if graph is None:
+        # Counting GPUs would load torch, which preparing does not need.
+        with open_cluster(config.cluster.replace(device="cpu")) as (cluster, settings):
+            hosts = max(1, min(len(cluster.hosts), int(settings.workers)))
+            reused = find_graph(store, inputs.fingerprint, config.data.partitions, hosts) is not None
+            graph = ensure_graph(inputs, store, config.data.partitions, cluster, settings, hosts, check)
+    manifest = graph.manifest
+    check(manifest.labels.present("train"))
+    return PrepareResult(
+        graph=str(graph.location),
+        reused=reused,
+        nodes=manifest.nodes,
+        edges=manifest.stored_edges // (1 if manifest.directed else 2),
+        partitions=len(manifest.shards),
+        edge_cut=manifest.edge_cut,
+        balance=manifest.balance,
+        splits={split: manifest.split_size(split) for split in manifest.labels.counts},
+        cleaned=manifest.cleaned,
+    )

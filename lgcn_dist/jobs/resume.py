@@ -1,0 +1,52 @@
+"""Whether a call to `train` may go on with the run that its output folder holds."""
+
+from lgcn_dist.config import Config, load_config
+from lgcn_dist.config.loading import flatten
+from lgcn_dist.errors import InputError
+from lgcn_dist.jobs.run_folder import RunFolder, RunRecord, TrainResult
+from lgcn_dist.training.checkpoints import Checkpoint
+
+# These say where and for how long, not what is learned. The input is compared by its fingerprint.
+_FREE = ("output", "cluster.", "train.steps", "train.checkpoint_every")
+_FREE += ("data.edges", "data.nodes", "data.store", "data.allow_incomplete", "data.target")
+
+
+def _inherit(config: Config, record: RunRecord, fingerprint: str, run: RunFolder) -> Config:
+    """Fills in what was settled when the run began, and refuses any other difference."""
+    new, saved = flatten(config.model_dump()), flatten(record.config.model_dump())
+    settled = {key: saved[key] for key, value in new.items() if value == "auto" and ".columns." not in key}
+    settled.pop("cluster.device", None)
+    if new["cluster.workers"] not in ("auto", saved["cluster.workers"]):
+        settled = {key: value for key, value in settled.items() if not key.startswith("cluster.")}
+    new |= settled
+    differences = [
+        f"{key} was {saved[key]} and is now {value}"
+        for key, value in new.items()
+        if value != saved[key] and not key.startswith(_FREE)
+    ]
+    if fingerprint != record.fingerprint and not any(text.startswith("data.") for text in differences):
+        differences.append("the input (data.edges or data.nodes) has changed")
+    if differences:
+        raise InputError(f"{run.location} holds another run: {'; '.join(differences)}. Choose a new output.")
+    return load_config(new)
+
+
+def plan_resume(
+    run: RunFolder, config: Config, fingerprint: str
+) -> tuple[Config, Checkpoint | TrainResult | None]:
+    """The settings to use, and the checkpoint to go on from or the result to repeat. Writes nothing."""
+    record = run.record()
+    result: TrainResult | None = run.result.read_json() if record else None
+    checkpoint = Checkpoint.latest(run.checkpoints) if record else None
+    if record is None or not (result or checkpoint or run.model.names()):
+        return config, None
+    config = _inherit(config, record, fingerprint, run)
+    done = result["steps"] if result else checkpoint.state.position.step if checkpoint else 0
+    if config.train.steps < done:
+        raise InputError(
+            f"{run.location} has already trained {done} steps, more than train.steps={config.train.steps}. "
+            "Raise train.steps, or choose a new output."
+        )
+    if result and (result["stopped_early"] or done == config.train.steps):
+        return config, result
+    return config, checkpoint

@@ -1,0 +1,75 @@
+"""A trained run, opened to score or predict on its own graph or on another."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from lgcn_dist.config import Source, load_config, overrides_of
+from lgcn_dist.errors import InputError
+from lgcn_dist.graph.manifest import PreparedGraph
+from lgcn_dist.jobs.prepare import ensure_graph, find_graph, store_of
+from lgcn_dist.jobs.run_folder import RunFolder
+from lgcn_dist.runtime.placement import check_placement, open_cluster
+from lgcn_dist.runtime.team import Seating, Team, assemble_team
+from lgcn_dist.storage import Location
+from lgcn_dist.tables.inputs import Inputs
+from lgcn_dist.training.checkpoints import SavedModel
+
+
+class SavedRun:
+    """Makes every check that needs no cluster."""
+
+    def __init__(self, url: str, sources: Sequence[Source], *, labels_optional: bool) -> None:
+        self.folder = RunFolder(url)
+        record, model = self.folder.record(), SavedModel.latest(self.folder.model)
+        if record is None or model is None:
+            raise InputError(f"{self.folder.location} holds no trained model. Give the output of `train`.")
+        self.model = model
+
+        overrides = overrides_of(sources)
+        if fixed := [key for key in overrides if not key.startswith(("data.", "cluster."))]:
+            raise InputError(f"{fixed[0]} was fixed by training. Only data.* and cluster.* can be set here.")
+        names_tables = "data.edges" in overrides or "data.nodes" in overrides
+        # The cluster that trained the model may be long gone, so only its memory budget carries over.
+        inherited = {
+            "output": url,
+            "data": record.config.data.model_dump(),
+            "cluster.memory": record.config.cluster.memory,
+        }
+        self._config = config = load_config(
+            inherited, {"data.partitions": "auto"} if names_tables else {}, overrides
+        )
+        self._store = store_of(config)
+        check_placement(config.cluster)
+
+        is_own_graph = not any(
+            key.startswith("data.") and key not in ("data.partitions", "data.store") for key in overrides
+        )
+        self._source: PreparedGraph | Inputs
+        if is_own_graph and (graph := find_graph(self._store, record.fingerprint, config.data.partitions)):
+            self._source, self.fingerprint = graph, record.fingerprint
+            return
+        self._source = inputs = Inputs(config.data, labels_optional=labels_optional)
+        model.card.preprocessing.check_fits(inputs.schema.features)
+        self.fingerprint = inputs.fingerprint
+        if is_own_graph and self.fingerprint != record.fingerprint:
+            raise InputError(
+                f"The run's graph is not in {self._store}, and its tables have changed since training. "
+                "To use them as they are now, name them with data.edges and data.nodes."
+            )
+
+    @property
+    def sources(self) -> list[Location]:
+        """What the job reads."""
+        tables = map(Location.of, self._config.data.edges + self._config.data.nodes)
+        return [self.folder.model, self.folder.checkpoints, self._store, *tables]
+
+    @contextmanager
+    def running(self) -> Iterator[tuple[Team, PreparedGraph]]:
+        with open_cluster(self._config.cluster) as (cluster, settings):
+            seating, graph = Seating.reserve(cluster, settings), self._source
+            if isinstance(graph, Inputs):
+                partitions, hosts = self._config.data.partitions, len(seating.hosts)
+                graph = ensure_graph(graph, self._store, partitions, cluster, settings, hosts, lambda _: None)
+            with assemble_team(seating, graph, self.model.card) as team:
+                team.each("load_weights", self.model.weights)
+                yield team, graph

@@ -1,0 +1,73 @@
+"""The builders that run the tasks of `prepare`."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, Self
+
+from lgcn_dist.config import ClusterConfig
+from lgcn_dist.graph.build.builder import Builder, Task
+from lgcn_dist.graph.build.plan import Plan
+from lgcn_dist.handles import Handle
+from lgcn_dist.progress import progress
+from lgcn_dist.runtime.cluster import Cluster, results
+from lgcn_dist.runtime.placement import memory_budget
+
+_RESERVED_BYTES = 1200 << 20  # Ray's own processes and the driver
+_BUILDER_BYTES = 250 << 20  # a builder before any data
+_LEAST_TASK_BYTES = 100 << 20
+_AMPLE_TASK_BYTES = 400 << 20
+
+
+def builder_hosts(cluster: Cluster, config: ClusterConfig) -> tuple[list[int], int]:
+    """The host of each builder that the budget has room for, taking hosts in turn; and a task's memory."""
+    counts, task_bytes = [], []
+    for host in cluster.hosts:
+        room = memory_budget(config, host) - _RESERVED_BYTES
+        counts.append(max(1, min(host.cpus, room // (_BUILDER_BYTES + _AMPLE_TASK_BYTES))))
+        task_bytes.append(max(_LEAST_TASK_BYTES, room // counts[-1] - _BUILDER_BYTES))
+    hosts = [host for turn in range(max(counts)) for host, count in enumerate(counts) if turn < count]
+    return hosts, min(task_bytes)
+
+
+class BuildPool:
+    def __init__(self, cluster: Cluster, hosts: Sequence[int], plan: Plan) -> None:
+        self._cluster, self._hosts, self._plan = cluster, hosts, plan
+        self._builders: list[Handle] = []
+
+    def __enter__(self) -> Self:
+        job = secrets.token_hex(8)
+        self._builders = [self._cluster.spawn(host) for host in self._hosts]
+        try:
+            placed = zip(self._builders, self._hosts, strict=True)
+            results(slot.submit("create", Builder, self._plan, f"{job}-{host}") for slot, host in placed)
+        except BaseException as error:
+            self.__exit__(type(error))
+            raise
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        # After an error the files may be removed, so no task may still be writing.
+        self._cluster.stop(self._builders, orderly=failure is None or issubclass(failure, Exception))
+
+    def run(self, stage: str, task: Task, arguments: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
+        """Gives each task to the next free builder, and yields the results in order."""
+        free, started = self._builders[::-1], 0
+        running: dict[Future[Any], tuple[int, Handle]] = {}
+        finished: dict[int, Any] = {}
+        with progress(stage, len(arguments)) as report:
+            for index in range(len(arguments)):
+                while index not in finished:
+                    while free and started < len(arguments):
+                        builder = free.pop()
+                        running[builder.submit("run", stage, task, started, *arguments[started])] = (
+                            started,
+                            builder,
+                        )
+                        started += 1
+                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        number, builder = running.pop(future)
+                        finished[number] = future.result()
+                        free.append(builder)
+                    report(started - len(running), "")
+                yield finished.pop(index)

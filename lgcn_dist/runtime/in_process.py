@@ -1,0 +1,54 @@
+"""One worker in the calling thread, and everything else on threads beside it."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from lgcn_dist.handles import Handle
+from lgcn_dist.runtime.cluster import Host, Slot
+
+
+class _Direct:
+    def __init__(self) -> None:
+        self._slot = Slot()
+
+    def submit(self, method: str, *args: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(self._slot.call(method, *args))
+        return future
+
+    def stop(self) -> None:
+        self._slot.close()
+
+
+class _Threaded(_Direct):
+    def __init__(self, threads: int) -> None:
+        super().__init__()
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="lgcn")
+
+    def submit(self, method: str, *args: Any) -> Future[Any]:
+        return self._pool.submit(self._slot.call, method, *args)
+
+    def stop(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        super().stop()
+
+
+class InProcess:
+    def __init__(self, host: Host) -> None:
+        self.hosts = [host]
+
+    def reserve(self, workers: int, device: str) -> list[int]:
+        assert workers == 1
+        return [0]
+
+    def spawn_worker(self, rank: int) -> Handle:
+        return _Direct()
+
+    def spawn(self, host: int, threads: int = 1) -> Handle:
+        return _Threaded(threads)
+
+    def stop(self, handles: Sequence[Handle], *, orderly: bool) -> None:
+        for handle in reversed(handles):
+            assert isinstance(handle, _Direct)
+            handle.stop()

@@ -1,0 +1,117 @@
+"""Applies a model's preprocessing to the rows that a graph stores."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lgcn_dist.graph.reader import GraphReader
+from lgcn_dist.graph.sparse import to_dense, unpack
+from lgcn_dist.nn.features import Features, SparseFeatures, SparseRows
+from lgcn_dist.ops.csr import Csr, new_tensor
+from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, kernel
+from lgcn_dist.ops.rows import Column, Ragged, offsets_of
+from lgcn_dist.training.model_card import Preprocessing
+
+_UNSEEN = -1
+
+
+@kernel
+def _scale_dense(matrix: Out[FloatRows], shift: Floats, scale: Floats) -> None:
+    for row in range(len(matrix)):
+        for column in range(matrix.shape[1]):
+            value = matrix[row, column]
+            matrix[row, column] = (value - shift[column]) * scale[column] if value == value else np.float32(0)
+
+
+@kernel
+def _scale_sparse(columns: Int32s, values: Out[Floats], scale: Floats) -> None:
+    for entry in range(len(values)):
+        value = values[entry]
+        values[entry] = value * scale[columns[entry]] if value == value else np.float32(0)
+
+
+@kernel
+def _normalise_rows(offsets: Int64s, values: Out[Floats]) -> None:
+    for row in range(len(offsets) - 1):
+        total = 0.0
+        for entry in range(offsets[row], offsets[row + 1]):
+            total += abs(values[entry])
+        for entry in range(offsets[row], offsets[row + 1] if total else 0):
+            values[entry] /= total
+
+
+class Encoder:
+    def __init__(self, graph: GraphReader, preprocessing: Preprocessing, device: torch.device) -> None:
+        self._graph, self._device, self._by_row = graph, device, preprocessing.by_row
+        self.names = ["degree", *graph.manifest.features.arrays]
+        self._shift = np.array(preprocessing.shift, np.float32)
+        self._scale = np.array(preprocessing.scale, np.float32)
+        self._nullable = np.array(preprocessing.nullable, np.int64)
+        first = len(self._scale) + len(self._nullable)
+        self._flag_of_column = np.full(len(self._scale), _UNSEEN, np.int32)
+        self._flag_of_column[self._nullable] = np.arange(len(self._scale), first)
+        self._flag_of_code = []  # for each category column; a null's code of -1 takes the last entry
+        for known, stored in zip(
+            preprocessing.vocabularies, graph.manifest.features.vocabularies, strict=True
+        ):
+            flags = {value: first + place for place, value in enumerate(known)}
+            self._flag_of_code.append(np.array([*(flags.get(v, _UNSEEN) for v in stored), _UNSEEN], np.int32))
+            first += len(known)
+
+    @property
+    def row_bytes(self) -> int:
+        stays_sparse = self._graph.manifest.features.sparse and not self._shift.any()
+        return self._graph.manifest.feature_bytes if stays_sparse else 4 * len(self._scale)
+
+    def read(self, nodes: np.ndarray) -> tuple[Features, Tensor]:
+        """The nodes' features and degrees, on the device."""
+        columns = dict(zip(self.names, self._graph.read(self.names, nodes), strict=True))
+        dense, sparse = None, list[SparseRows]()
+        if (numbers := columns.get("numbers")) is not None:
+            if isinstance(numbers, Ragged) and not self._shift.any():
+                sparse += self._sparse_numbers(numbers)
+            else:
+                dense = self._dense_numbers(numbers, sparse)
+        if isinstance(codes := columns.get("categories"), np.ndarray):
+            sparse.append(
+                self._flags(np.stack([flags[codes[:, i]] for i, flags in enumerate(self._flag_of_code)], 1))
+            )
+        degree = self._tensor(np.asarray(columns["degree"]))
+        return (dense if dense is not None and not sparse else SparseFeatures(dense, tuple(sparse))), degree
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+    def _rows(self, offsets: np.ndarray, columns: np.ndarray, values: np.ndarray) -> SparseRows:
+        return SparseRows(Csr(self._tensor(offsets), self._tensor(columns)), self._tensor(values))
+
+    def _flags(self, flags: np.ndarray) -> SparseRows:
+        """Ones in the input columns that each row of `flags` names."""
+        is_set = flags != _UNSEEN
+        columns = flags[is_set]
+        return self._rows(offsets_of(is_set.sum(axis=1)), columns, np.ones(len(columns), np.float32))
+
+    def _dense_numbers(self, numbers: Column, sparse: list[SparseRows]) -> Tensor:
+        matrix = to_dense(numbers, len(self._scale)) if isinstance(numbers, Ragged) else numbers
+        if matrix.dtype != np.float32:
+            matrix = new_tensor(matrix.shape).copy_(torch.from_numpy(matrix)).numpy()
+        if len(self._nullable):
+            missing = np.isnan(matrix[:, self._nullable])
+            sparse.append(self._flags(np.where(missing, self._flag_of_column[self._nullable], _UNSEEN)))
+        _scale_dense(matrix, self._shift, self._scale)
+        if self._by_row:
+            _normalise_rows(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.reshape(-1))
+        return self._tensor(matrix)
+
+    def _sparse_numbers(self, numbers: Ragged) -> list[SparseRows]:
+        columns, values = unpack(numbers.values)
+        parts = []
+        if len(self._nullable):
+            flags = np.where(np.isnan(values), self._flag_of_column[columns], _UNSEEN)
+            entries = np.flatnonzero(flags != _UNSEEN)
+            ones = np.ones(len(entries), np.float32)
+            parts.append(self._rows(np.searchsorted(entries, numbers.offsets), flags[entries], ones))
+        _scale_sparse(columns, values, self._scale)
+        if self._by_row:
+            _normalise_rows(numbers.offsets, values)
+        return [self._rows(numbers.offsets, columns, values), *parts]

@@ -1,0 +1,43 @@
+"""Joins a worker to its process group."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch.distributed as dist
+
+from lgcn_dist.training.reports import Seat
+
+
+def _interface_with(address: str) -> str | None:
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, found in interfaces if any(own.address == address for own in found)), None)
+
+
+@contextmanager
+def process_group(seat: Seat, scratch: os.PathLike[str]) -> Iterator[None]:
+    """Gradients on a GPU go over NCCL, and all else over gloo."""
+    if seat.workers == 1:
+        yield
+        return
+    store: dist.Store
+    own_address = seat.address
+    if seat.rendezvous:
+        host, port = seat.rendezvous
+        # Left to itself, the store would listen on every interface.
+        listener = socket.create_server((host, port)).detach() if seat.rank == 0 else None
+        store = dist.TCPStore(host, port, seat.workers, seat.rank == 0, master_listen_fd=listener)
+    else:
+        store, own_address = dist.FileStore(os.path.join(scratch, "rendezvous"), seat.workers), "127.0.0.1"
+    # The libraries would go by the host's name, which often resolves to an address that others cannot reach.
+    if interface := _interface_with(own_address):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+    backend = "cpu:gloo,cuda:nccl" if seat.device == "cuda" else "gloo"
+    dist.init_process_group(backend, store=store, rank=seat.rank, world_size=seat.workers)
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()

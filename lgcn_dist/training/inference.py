@@ -1,0 +1,154 @@
+"""Exact inference, one layer at a time over all neighbours.
+
+Each worker computes a range of its host's nodes. Between layers their rows lie in files on the host's
+disk, where the other workers read them as they read shards.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from lgcn_dist.graph.reader import GraphReader, State
+from lgcn_dist.nn.block import Block
+from lgcn_dist.nn.network import Network, PassOutput
+from lgcn_dist.ops.csr import Csr
+from lgcn_dist.ops.jit import Bytes, Int32s, Out, kernel
+from lgcn_dist.sampling.bfs import Bounds, bfs
+from lgcn_dist.tables.labels import SPLITS
+from lgcn_dist.training.encoder import Encoder
+from lgcn_dist.training.loader import blocks_of
+from lgcn_dist.training.reports import Seat
+
+_DEGREE = State("degree", 1)
+_WINDOW = 1 << 19  # nodes looked over at once
+_CHUNK_BYTES = 64 << 20
+_EDGE_BYTES = 24
+_COPIES_OF_A_ROW = 4
+
+
+class Inferred(NamedTuple):
+    nodes: np.ndarray
+    output: Tensor
+    embedding: np.ndarray | None
+
+
+@kernel
+def _add_nodes(members: Out[Bytes], nodes: Int32s) -> None:
+    for node in nodes:
+        members[node >> 3] |= 1 << (node & 7)
+
+
+class Inference:
+    def __init__(self, graph: GraphReader, network: Network, encoder: Encoder, seat: Seat, grid_rows: int):
+        self._graph, self._network, self._encoder, self._seat = graph, network, encoder, seat
+        self._grid_rows = grid_rows
+        host, share, shares = graph.host_nodes, seat.host_ranks.index(seat.rank), len(seat.host_ranks)
+        self._own = host[len(host) * share // shares : len(host) * (share + 1) // shares]
+        self._needed: dict[str, list[np.ndarray]] = {}
+        # A dry run on no nodes tells the width of each pass.
+        self._states: list[State] = []
+        self._embedding: State | None = None
+        with torch.no_grad():
+            for number in range(network.depth + 1):
+                rows, embedding = self._compute(number, np.empty(0, np.int32))
+                self._states.append(State(f"pass-{number}", rows.shape[1]))
+                if embedding is not None and number < network.depth:
+                    self._embedding = State("embedding", embedding.shape[1])
+        width = sum(state.width for state in self._states[:-1])
+        graph.scratch.require(4 * width * len(host), "holding the hidden layers")
+
+    @torch.no_grad()
+    def run(self, split: str | None = None, embeddings: bool = False) -> Iterator[Inferred]:
+        """The output for this worker's nodes of a split, or for all. All workers must call it together."""
+        self._network.eval()
+        last = self._network.depth
+        needed = self._needed_by(split) if split else [None] * (last + 1)
+        for number, members in enumerate(needed):
+            for nodes in self._chunks(members, *self._costs(number)):
+                rows, embedding = self._compute(number, nodes)
+                if number == last:
+                    yield Inferred(
+                        nodes, rows.cpu(), self._embed(nodes, rows, embedding) if embeddings else None
+                    )
+                    continue
+                self._keep(self._states[number], nodes, rows)
+                if embeddings and embedding is not None and self._embedding:
+                    self._keep(self._embedding, nodes, embedding)
+            if number < last and self._seat.workers > 1:
+                dist.all_reduce(torch.zeros(1))  # a barrier that stays on the CPU
+
+    def _keep(self, state: State, nodes: np.ndarray, rows: Tensor) -> None:
+        self._graph.write_state(state, nodes, rows.cpu().numpy())
+
+    def _embed(self, nodes: np.ndarray, rows: Tensor, embedding: Tensor | None) -> np.ndarray:
+        if self._embedding:
+            return self._graph.read_array(self._embedding, nodes)
+        return (rows if embedding is None else embedding).cpu().numpy()  # with no hidden layer, the output
+
+    def _compute(self, number: int, nodes: np.ndarray) -> PassOutput:
+        if number == 0:
+            x, degree = self._encoder.read(nodes)
+            self._keep(_DEGREE, nodes, degree[:, None])
+            return self._network.first_pass(x)
+        return self._network.later_pass(number - 1, *self._neighborhood(self._states[number - 1], nodes))
+
+    @property
+    def _reads_in_place(self) -> bool:
+        return self._graph.holds_all and self._seat.device == "cpu"
+
+    def _neighborhood(self, state: State, nodes: np.ndarray) -> tuple[Tensor, Tensor, Block]:
+        graph = self._graph
+        if self._reads_in_place:  # the kernels then read neighbours straight from the file
+            (edges,) = graph.read(["neighbors"], nodes)
+            csr = Csr(*map(torch.from_numpy, edges))
+            block = Block(csr, torch.from_numpy(graph.state(_DEGREE))[:, 0], csr.indptr.diff().float())
+            return (
+                torch.from_numpy(graph.state(state)),
+                torch.from_numpy(graph.read_array(state, nodes)),
+                block,
+            )
+        subgraph = bfs(graph, nodes, Bounds([None]))
+        columns = graph.read([state, "degree"], subgraph.n_id)
+        x, degree = (torch.from_numpy(column).to(self._seat.device) for column in columns)
+        return x, x[: len(nodes)], blocks_of(subgraph, degree)[0]
+
+    def _costs(self, number: int) -> tuple[int, int]:
+        """Bytes that a pass holds for each node and for each edge."""
+        width_out = 4 * self._states[number].width
+        if number == 0:
+            return _COPIES_OF_A_ROW * (self._encoder.row_bytes + width_out), 0
+        width_in = 4 * self._states[number - 1].width
+        edge_bytes = _EDGE_BYTES + (0 if self._reads_in_place else 2 * width_in)
+        return _COPIES_OF_A_ROW * (width_in * self._grid_rows + width_out), edge_bytes
+
+    def _chunks(self, members: np.ndarray | None, node_bytes: int, edge_bytes: int) -> Iterator[np.ndarray]:
+        """This worker's nodes that are among `members`, in pieces of about equal memory."""
+        budget = min(_CHUNK_BYTES, self._seat.memory // 8)
+        for start in self._own[::_WINDOW]:
+            nodes = np.arange(start, min(start + _WINDOW, self._own.stop), dtype=np.int32)
+            if members is not None:
+                nodes = nodes[members[nodes >> 3] >> (nodes & 7) & 1 == 1]
+            costs = node_bytes + edge_bytes * self._graph.read_array("degree", nodes).astype(np.int64)
+            cuts = np.flatnonzero(np.diff(costs.cumsum() // budget)) + 1
+            yield from filter(len, np.split(nodes, cuts))
+
+    def _needed_by(self, split: str) -> list[np.ndarray]:
+        """For each pass, the nodes that the split's output depends on, as one bit a node."""
+        if split not in self._needed:
+            members = np.zeros(self._graph.manifest.nodes // 8 + 1, np.uint8)
+            for nodes in self._chunks(None, _EDGE_BYTES, 0):
+                _add_nodes(members, nodes[self._graph.read_array("split", nodes) == SPLITS.index(split)])
+            needed = [members]
+            for _ in range(self._network.depth):
+                members = members.copy()
+                for nodes in self._chunks(needed[0], _EDGE_BYTES, _EDGE_BYTES):
+                    _add_nodes(members, self._graph.read(["neighbors"], nodes)[0][1])
+                if self._seat.workers > 1:
+                    dist.all_reduce(torch.from_numpy(members), dist.ReduceOp.BOR)
+                needed.insert(0, members)
+            self._needed[split] = needed
+        return self._needed[split]

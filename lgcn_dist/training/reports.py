@@ -1,0 +1,25 @@
+"""What passes between the driver and a worker. It needs no torch."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A worker's place in its group."""
+
+    rank: int
+    workers: int
+    host_ranks: list[int]  # of all workers on this host
+    device: str
+    threads: int
+    memory: int  # this worker's share of the host's budget, in bytes
+    address: str
+    rendezvous: tuple[str, int] | None  # None when all workers share a host
+
+
+class StepReport(NamedTuple):
+    losses: list[float]  # for each step, this rank's share of the mean loss
+    is_finite: bool
+    data_wait: float  # seconds
+    rows_read: dict[str, int]
