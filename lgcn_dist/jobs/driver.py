@@ -92,8 +92,8 @@ class Driver:
         if not all(report.is_finite for report in reports):
             self._metrics.flush()
             raise Diverged(
-                f"The loss turned NaN or infinite by step {self._step + steps}. Earlier checkpoints are kept. "
-                "Try a lower train.lr."
+                f"The loss turned NaN or infinite by step {self._step + steps}. Earlier checkpoints "
+                "are kept. Try a lower train.lr."
             )
         for _ in range(steps):
             self._state.position = self._schedule.after(self._state.position)
@@ -148,7 +148,7 @@ class Driver:
         return weights
 
     def _finish(self) -> TrainResult:
-        # This look at the last step is in no checkpoint, so a run that is later continued ends as if unbroken.
+        # No checkpoint holds this last validation, so a run that is later continued ends as if unbroken.
         if self._step % int(self._config.eval_every):
             self._validate()
         self._team.each("load_weights", self._publish())

@@ -7,8 +7,17 @@ from lgcn_dist.jobs.run_folder import RunFolder, RunRecord, TrainResult
 from lgcn_dist.training.checkpoints import Checkpoint
 
 # These say where and for how long, not what is learned. The input is compared by its fingerprint.
-_FREE = ("output", "cluster.", "train.steps", "train.checkpoint_every")
-_FREE += ("data.edges", "data.nodes", "data.store", "data.allow_incomplete", "data.target")
+_FREE = (
+    "output",
+    "cluster.",
+    "train.steps",
+    "train.checkpoint_every",
+    "data.edges",
+    "data.nodes",
+    "data.store",
+    "data.allow_incomplete",
+    "data.target",
+)
 
 
 def _inherit(config: Config, record: RunRecord, fingerprint: str, run: RunFolder) -> Config:

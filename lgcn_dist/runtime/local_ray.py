@@ -1,5 +1,6 @@
 """A private Ray on this machine, which listens on loopback only and contacts nothing outside."""
 
+import logging
 import os
 import secrets
 import signal
@@ -97,7 +98,7 @@ def local_ray(host: Host, workers: int) -> Iterator[None]:
                 num_gpus=host.gpus,
                 object_store_memory=min(_OBJECT_STORE_BYTES * workers, host.memory // 8),
                 include_dashboard=False,
-                logging_level="error",
+                logging_level=logging.ERROR,
                 runtime_env={"env_vars": actor_environment},
             )
         roots.update(set(psutil.Process().children()) - others)

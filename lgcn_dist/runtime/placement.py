@@ -1,5 +1,6 @@
 """Chooses where a job runs, and settles the `cluster.*` settings that were left at `auto`."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -29,13 +30,13 @@ def _this_machine(config: ClusterConfig) -> tuple[Host, ClusterConfig]:
     assert isinstance(config.workers, int)
     if config.device == "cuda" and config.workers > gpus:
         raise InputError(
-            f"cluster.device=cuda needs one GPU for each worker, {config.workers} in all, and this machine has "
+            f"cluster.device=cuda needs a GPU for each of {config.workers} workers, and this machine has "
             f"{gpus or 'no GPU'}. {'Lower cluster.workers, or set' if gpus else 'Set'} cluster.device=cpu."
         )
     if config.workers > 1 and config.workers * _WORKER_BYTES > (config.memory or host.memory):
         raise InputError(
             f"cluster.workers={config.workers} needs over {config.workers * _WORKER_BYTES / 1e9:.1f} GB, and "
-            f"this machine has {(config.memory or host.memory) / 1e9:.1f} GB for the job. Lower cluster.workers."
+            f"this machine has {(config.memory or host.memory) / 1e9:.1f} GB for the job."
         )
     return host, config
 
@@ -51,7 +52,7 @@ def _connected(address: str) -> Iterator[None]:
     import ray
 
     try:
-        ray.init(address=address, logging_level="error")
+        ray.init(address=address, logging_level=logging.ERROR)
     except ValueError as error:
         raise InputError(redact(f"cluster.address={address}: {error}")) from None
     except ConnectionError as error:

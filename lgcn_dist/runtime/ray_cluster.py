@@ -77,8 +77,8 @@ class RayCluster:
         total = int(ray.cluster_resources().get(resource, 0))
         if workers > total and not _may_grow():
             raise InputError(
-                f"cluster.workers={workers} with cluster.device={device} needs {workers} {resource}s, and the "
-                f"cluster has {total}."
+                f"cluster.workers={workers} with cluster.device={device} needs {workers} {resource}s, "
+                f"and the cluster has {total}."
             )
         # GPU workers share a host's fast links. CPU workers gain more from each host's memory and cores.
         strategy = "PACK" if device == "cuda" else "SPREAD"

@@ -71,9 +71,18 @@ def _cluster(stream: _Stream) -> tuple[np.ndarray, int]:
         clusters[rows.nodes] = np.arange(rows.nodes.start, rows.nodes.stop)
         weights[rows.nodes] = rows.loads.mean(axis=1)
     for turn in range(_CLUSTERING_ROUNDS):
-        state = (1 / _CLUSTERS_PER_SHARD, turn, clusters, weights)
         for rows in stream:
-            join_clusters(rows.first, *rows.edges, rows.loads.mean(axis=1), *state)
+            offsets, neighbors = rows.edges
+            join_clusters(
+                rows.first,
+                offsets,
+                neighbors,
+                rows.loads.mean(axis=1),
+                1 / _CLUSTERS_PER_SHARD,
+                turn,
+                clusters,
+                weights,
+            )
 
     in_use = stream.per_node("names", np.int32)
     for chunk in stream.chunks():
@@ -168,7 +177,7 @@ def partition(builder: Builder, _: int, key_stage: str, totals: Sequence[int]) -
     penalties = max(stream.edges, stream.nodes) / count * np.geomspace(3, 300, 5)
     _refine(stream, shards, count, ceilings, penalties)
 
-    bounds = offsets_of(sum(np.bincount(shards[chunk], minlength=count) for chunk in stream.chunks()))
+    bounds = offsets_of(np.sum([np.bincount(shards[chunk], minlength=count) for chunk in stream.chunks()], 0))
     next_node = bounds[:-1].copy()
     with ArrayWriter(builder.plan.file("partition")) as writer:
         for chunk in stream.chunks():
