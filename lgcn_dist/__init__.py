@@ -12,6 +12,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from lgcn_dist import progress as _progress  # noqa: F401 (sets up the logger before users adjust it)
 from lgcn_dist.errors import InputError, LgcnError, TryLater
 
 # Jobs are imported when called, so that importing the package and `--help` are quick.

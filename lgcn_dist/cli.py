@@ -47,7 +47,7 @@ def _as_text(value: Any) -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{key} {_as_text(item)}" for key, item in value.items()) or "none"
     if isinstance(value, list):
-        return ", ".join(map(str, value[:20])) + ", …" * (len(value) > 20)
+        return f"[{', '.join(map(_as_text, value[:20]))}{', …' * (len(value) > 20)}]"
     return f"{value:.4f}" if isinstance(value, float) else str(value)
 
 

@@ -92,14 +92,17 @@ class Manifest(BaseModel):
         return sum(shard.cut_edges for shard in self.shards) / max(1, self.stored_edges)
 
     @property
-    def balance(self) -> dict[str, float]:
-        """How many times its even share the fullest shard holds."""
+    def balance(self) -> dict[str, list[float]]:
+        """What the emptiest and the fullest shard hold, as multiples of an even share."""
         loads = {
             "nodes": [shard.nodes for shard in self.shards],
             "edges": [shard.edges for shard in self.shards],
             "train": [shard.arrays[TRAINING_NODES].shape[0] for shard in self.shards],
         }
-        return {name: max(load) * len(load) / sum(load) if any(load) else 1.0 for name, load in loads.items()}
+        return {
+            name: [end(load) * len(load) / sum(load) if any(load) else 1.0 for end in (min, max)]
+            for name, load in loads.items()
+        }
 
     @property
     def feature_bytes(self) -> int:

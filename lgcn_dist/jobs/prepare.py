@@ -36,7 +36,7 @@ class PrepareResult(TypedDict):
     edges: int
     partitions: int
     edge_cut: float
-    balance: dict[str, float]
+    balance: dict[str, list[float]]
     splits: dict[str, int]
     cleaned: dict[str, int]
 
@@ -54,7 +54,7 @@ def graph_name(fingerprint: str, partitions: int | str) -> str:
 def label_check(config: Config) -> LabelCheck:
     def check(train_counts: Mapping[Any, int]) -> None:
         if config.data.target == "auto":
-            check_meaning(train_counts, config.data.columns.label)
+            check_meaning(train_counts, config.data)
 
     return check
 

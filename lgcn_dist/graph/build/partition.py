@@ -21,9 +21,13 @@ _CLUSTERS_PER_SHARD = 40
 _CLUSTERING_ROUNDS = 5
 _MOST_CLUSTERS = 200_000
 _MOST_CLUSTER_EDGES = 1_000_000
-_METIS_EDGE_BUDGET = 4_000_000
+_METIS_BUDGET = 2_000_000  # edges over all tries
 _MOST_METIS_TRIES = 12
-_CEILING = 1.06
+_SLACK = (0.08, 0.08, 0.08)  # how far from even a shard's nodes, edges and seeds may be
+# A dense core with more edges than a shard's share can only be evened by cutting through it. Cut edges cost
+# traffic at every step and uneven ones mostly disk, so past this share of all edges the core stays whole.
+_DEAREST_EDGE_BALANCE = 0.06
+_LOOSE_SLACK = (0.08, 1.0, 0.08)
 _UNWEIGHTED = np.empty(0, np.int64)
 _CHUNK = 1 << 20
 
@@ -130,52 +134,62 @@ def _contract(stream: _Stream, clusters: np.ndarray, count: int) -> tuple[_Rows,
 
 
 def _refine(
-    graph: _Stream | list[_Rows], shards: np.ndarray, count: int, ceilings: np.ndarray, penalties: np.ndarray
+    graph: _Stream | list[_Rows], shards: np.ndarray, count: int, slack: np.ndarray, penalties: np.ndarray
 ) -> np.ndarray:
     """A low penalty lets nodes trade places through full shards, and a high one then enforces balance."""
     loads = _sum_loads(graph, shards, count)
     for penalty in penalties:
         for rows in graph:
             move_nodes(
-                rows.first, *rows.edges, rows.edge_weights, rows.loads, ceilings, penalty, shards, loads
+                rows.first, *rows.edges, rows.edge_weights, rows.loads, slack, penalty, shards, loads
             )
     return loads
 
 
-def _split_clusters(coarse: _Rows, count: int, edge_weight: float, ceilings: np.ndarray) -> np.ndarray:
+class _Split(NamedTuple):
+    cost: float  # the share of edges cut, plus a penalty for imbalance
+    shards: np.ndarray
+    slack: np.ndarray
+
+
+def _split_clusters(coarse: _Rows, count: int, edge_weight: float, slack: np.ndarray) -> _Split:
     """The best of several METIS runs. It balances one weight only, so each run mixes the loads anew."""
     if len(coarse.loads) <= count:
-        return np.arange(len(coarse.loads), dtype=np.int32)
+        return _Split(0, np.arange(len(coarse.loads), dtype=np.int32), slack)
     adjacency = pymetis.CSRAdjacency(coarse.edges.offsets, coarse.edges.values.astype(np.int64))
     owners = np.arange(len(coarse.loads)).repeat(np.diff(coarse.edges.offsets))
     penalties = edge_weight / count * np.geomspace(0.1, 10, 12)
-    best, lowest_cost = np.empty(0, np.int32), np.inf
-    for attempt in range(np.clip(_METIS_EDGE_BUDGET // (len(owners) + 1), 1, _MOST_METIS_TRIES)):
-        mixture = np.array([(1, 1, 0.2), (1, 2, 0.2), (2, 1, 0.2)][attempt % 3])
+    splits = []
+    for attempt in range(np.clip(_METIS_BUDGET // (len(owners) + count * len(coarse.loads)), 1, _MOST_METIS_TRIES)):
+        mixture = np.array([(1, 1, 0.2), (1, 2, 0.2), (2, 1, 0.2)][attempt % 3]) * (slack.min() / slack) ** 0.5
         weights = np.ceil((coarse.loads * mixture).sum(axis=1) * 1e7 / count).astype(np.int64)
         options = pymetis.Options(seed=attempt, ufactor=40)
         found = pymetis.part_graph(
             count, adjacency, vweights=weights, eweights=coarse.edge_weights, options=options, recursive=False
         )
         shards = np.array(found.vertex_part, np.int32)
-        excess = np.maximum(_refine([coarse], shards, count, ceilings, penalties) - ceilings, 0)
+        excess = np.maximum(np.abs(_refine([coarse], shards, count, slack, penalties) - 1) - slack, 0)
         cut = coarse.edge_weights[shards[owners] != shards[coarse.edges.values]].sum()
-        if (cost := cut / 2 + penalties[-1] * (excess**2).sum()) < lowest_cost:
-            best, lowest_cost = shards, cost
-    return best
+        splits.append(_Split((cut + 2 * penalties[-1] * (excess**2).sum()) / edge_weight, shards, slack))
+    return min(splits, key=lambda split: split.cost)
 
 
 def partition(builder: Builder, _: int, key_stage: str, totals: Sequence[int]) -> list[int]:
     """Writes the node number of each rank, and returns the shards' bounds. Ranks keep their order."""
     count, stream = builder.plan.partitions, _Stream(builder, key_stage, totals)
-    ceilings = np.maximum(_CEILING, 1 + stream.unit_loads)  # a few seeds cannot be spread evenly
     shards, num_clusters = _cluster(stream)
     coarse, edge_weight = _contract(stream, shards, num_clusters)
-    shard_of_cluster = np.append(_split_clusters(coarse, count, max(edge_weight, 1), ceilings), NOWHERE)
+    # The slack is at least one unit, since a few seeds cannot be spread evenly.
+    even, loose = (
+        _split_clusters(coarse, count, max(edge_weight, 1), np.maximum(slack, stream.unit_loads))
+        for slack in (_SLACK, _LOOSE_SLACK)
+    )
+    split = loose if even.cost - loose.cost > _DEAREST_EDGE_BALANCE else even
+    shard_of_cluster = np.append(split.shards, NOWHERE)
     for chunk in stream.chunks():
         shards[chunk] = shard_of_cluster[shards[chunk]]
     penalties = max(stream.edges, stream.nodes) / count * np.geomspace(3, 300, 5)
-    _refine(stream, shards, count, ceilings, penalties)
+    _refine(stream, shards, count, split.slack, penalties)
 
     bounds = offsets_of(np.sum([np.bincount(shards[chunk], minlength=count) for chunk in stream.chunks()], 0))
     next_node = bounds[:-1].copy()

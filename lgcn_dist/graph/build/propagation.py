@@ -90,14 +90,13 @@ def crossing_edges(
 
 
 @helper
-def _added_excess(
-    shard_loads: np.ndarray, shard: int, loads: np.ndarray, row: int, ceilings: np.ndarray
-) -> float:
-    """How much the squared excess of a shard over the ceilings grows if it takes the node."""
+def _added_excess(shard_loads: np.ndarray, shard: int, loads: np.ndarray, row: int, slack: np.ndarray) -> float:
+    """How much a shard's squared distance from even, beyond the slack, grows if it takes the node."""
     added = 0.0
-    for kind in range(len(ceilings)):
-        before = shard_loads[shard, kind] - ceilings[kind]
-        added += max(before + loads[row, kind], 0.0) ** 2 - max(before, 0.0) ** 2
+    for kind in range(len(slack)):
+        before = shard_loads[shard, kind] - 1
+        added += max(abs(before + loads[row, kind]) - slack[kind], 0.0) ** 2
+        added -= max(abs(before) - slack[kind], 0.0) ** 2
     return added
 
 
@@ -108,12 +107,12 @@ def move_nodes(
     neighbors: Int32s,
     edge_weights: Int64s,
     loads: FloatRows,
-    ceilings: Doubles,
+    slack: Doubles,
     penalty: float,
     shards: Out[Int32s],
     shard_loads: Out[DoubleRows],
 ) -> int:
-    """Moves each node to the shard where its edges, less a penalty for overloading, count most."""
+    """Moves each node to the shard where its edges, less a penalty for imbalance, count most."""
     links = np.zeros(len(shard_loads) + 1)  # the last is for neighbours that are nowhere yet
     moves = 0
     for row in range(len(offsets) - 1):
@@ -121,20 +120,18 @@ def move_nodes(
             prefetch(shards, neighbors[min(entry + _AHEAD, len(neighbors) - 1)])
             links[shards[neighbors[entry]]] += edge_weights[entry] if len(edge_weights) else 1
         own = best = shards[first + row]
-        best_score = -np.inf
         if own != NOWHERE:
-            for kind in range(len(ceilings)):
+            for kind in range(len(slack)):
                 shard_loads[own, kind] -= loads[row, kind]
-            best_score = links[own] - penalty * _added_excess(shard_loads, own, loads, row, ceilings)
+        best_score = -np.inf
         for shard in range(len(shard_loads)):
             # Among equals the emptier shard wins, which makes room where it is short.
-            tie = 1e-3 * (shard_loads[own, 0] - shard_loads[shard, 0])
-            if shard != own and links[shard] + tie > best_score:
-                score = links[shard] + tie - penalty * _added_excess(shard_loads, shard, loads, row, ceilings)
-                if score > best_score:
-                    best, best_score = shard, score
+            score = links[shard] - 1e-3 * shard_loads[shard, 0]
+            score -= penalty * _added_excess(shard_loads, shard, loads, row, slack)
+            if score > best_score:
+                best, best_score = shard, score
         links[:] = 0
-        for kind in range(len(ceilings)):
+        for kind in range(len(slack)):
             shard_loads[best, kind] += loads[row, kind]
         shards[first + row] = best
         moves += best != own

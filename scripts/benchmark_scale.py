@@ -1,0 +1,62 @@
+"""Takes a generated graph through prepare, training and predict, and measures each command.
+
+    python scripts/benchmark_scale.py FOLDER --nodes 1000000 --edges 15000000 [KEY=VALUE ...]
+
+The tables stay in FOLDER for the next time. `cluster.*` settings go to all three commands.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import measure
+
+COMMAND = (sys.executable, "-m", "lgcn_dist")
+
+
+def generated_tables(folder, nodes, edges, features=100):
+    tables = Path(folder, f"tables-{nodes}-{edges}-{features}")
+    if not (tables / "edges.parquet").exists():
+        sizes = ("--nodes", nodes, "--edges", edges, "--features", features, "--classes", 47)
+        measure(*COMMAND, "dataset", "synthetic", tables, *sizes)
+    return tables
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder")
+    parser.add_argument("--nodes", type=int, default=1_000_000)
+    parser.add_argument("--edges", type=int, default=15_000_000)
+    parser.add_argument("settings", nargs="*")
+    args = parser.parse_intermixed_args()
+
+    tables = generated_tables(args.folder, args.nodes, args.edges)
+    run = Path(tempfile.mkdtemp(dir=args.folder))
+    settings = [f"data.nodes={tables}/nodes.parquet", f"data.edges={tables}/edges.parquet", f"output={run}"]
+    settings += ["train.steps=200", *args.settings]
+    cluster = [setting for setting in args.settings if setting.startswith("cluster.")]
+    try:
+        stages = {
+            "prepare": measure(*COMMAND, "prepare", *settings, "--json"),
+            "train": measure(*COMMAND, "train", *settings, "--json"),
+            "predict": measure(*COMMAND, "predict", run, "--output", run / "predictions", *cluster, "--json"),
+        }
+        print("| Command | Seconds | Peak memory, GB | With mapped files, GB |\n|---|---|---|---|")
+        for name, stage in stages.items():
+            print(f"| {name} | {stage.seconds:.1f} | {stage.memory:.2f} | {stage.resident:.2f} |")
+        graph, result, predicted = (json.loads(stage.stdout) for stage in stages.values())
+        last = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
+        stored = sum(file.stat().st_size for file in (run / "graphs").rglob("*"))
+        print(f"\n{graph['edges']:,} edges in {graph['partitions']} shards, {stored / 1e9:.2f} GB on disk")
+        print(f"cut {graph['edge_cut']:.3f}, balance {graph['balance']}")
+        print(f"{last['step']} steps in {last['elapsed']:.1f} s, test accuracy {result['test']['accuracy']:.3f}")
+        print(f"{predicted['rows']:,} predictions")
+    finally:
+        shutil.rmtree(run)
+
+
+if __name__ == "__main__":
+    main()
