@@ -18,6 +18,7 @@ from lgcn_dist.runtime.placement import memory_budget
 from lgcn_dist.sampling.bfs import Bounds
 from lgcn_dist.sampling.sampler import Sampler
 from lgcn_dist.sampling.schedule import Schedule
+from lgcn_dist.storage.scratch import sweep
 from lgcn_dist.training.model_card import ModelCard
 from lgcn_dist.training.reports import Seat
 
@@ -29,6 +30,18 @@ def _make_worker(*args: Any) -> Any:
     from lgcn_dist.training.worker import Worker  # torch is loaded only where a worker runs
 
     return Worker(*args)
+
+
+class _ShardServer(GraphReader):
+    """The first of a job's processes to come to a host, and the last to leave it."""
+
+    def __init__(self, access: GraphAccess) -> None:
+        sweep()  # killed jobs may have left their shards, and the disk is needed now
+        super().__init__(access)
+
+    def close(self) -> None:
+        self.scratch.remove()
+        super().close()
 
 
 def _free_port(address: str) -> int:
@@ -117,7 +130,7 @@ def assemble_team(
     succeeded = False
     try:
         results(
-            server.submit("create", GraphReader, GraphAccess(graph, job, shards, here))
+            server.submit("create", _ShardServer, GraphAccess(graph, job, shards, here))
             for here, server in enumerate(servers)
         )
         results([server.submit("fetch_shards") for server in servers])
@@ -139,7 +152,7 @@ def assemble_team(
         yield Team(workers, [samplers[rank % max(1, len(samplers)) :: len(ranks)] for rank in ranks])
         succeeded = True
     finally:
-        # Each group still calls on those after it. The last to go on a host removes its scratch folder.
+        # Each group still calls on those after it.
         cluster.stop(workers, orderly=succeeded)
         cluster.stop(samplers, orderly=succeeded)
         cluster.stop(servers, orderly=True)

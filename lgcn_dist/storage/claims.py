@@ -112,5 +112,5 @@ class Claim:
         count = 0
         while not self._stop.wait(PULSE_SECONDS):
             count += 1
-            with suppress(OSError):
+            with suppress(Exception):  # a store's client has errors of its own, and the next try may pass
                 self._pulse_file(self.number).write_json(count, durable=False)

@@ -1,11 +1,13 @@
 """A file or folder on any fsspec file system."""
 
+import glob
 import json
 import os
 import posixpath
 import re
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any, Self
 
@@ -57,13 +59,25 @@ class Location:
             )
         return f"{other}/".startswith(f"{str(self).rstrip('/')}/")
 
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        """s3fs turns the server's refusals into OSError, but not a lack of credentials or of any answer."""
+        try:
+            yield
+        except Exception as error:
+            if type(error).__module__ != "botocore.exceptions":
+                raise
+            raise OSError(redact(f"Cannot reach {self}: {error}")) from error
+
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.path))
+        with self._reaching():
+            return bool(self.fs.exists(self.path))
 
     def names(self) -> list[str]:
         """The sorted names in this folder; none if it does not exist."""
         try:
-            paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
+            with self._reaching():
+                paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
         except (FileNotFoundError, NotADirectoryError):
             return []
         return sorted(posixpath.basename(path) for path in paths if path != self.path.rstrip("/"))
@@ -74,12 +88,14 @@ class Location:
         return self.fs.open(self.path, mode, **options)
 
     def read_bytes(self) -> bytes:
-        return self.fs.cat_file(self.path)
+        with self._reaching():
+            return self.fs.cat_file(self.path)
 
     def write_bytes(self, content: bytes, *, durable: bool = True) -> None:
         """Readers see the old content or the new, never a part. `durable` also survives a power cut."""
         if not self.is_local:
-            self.fs.pipe_file(self.path, content)
+            with self._reaching():
+                self.fs.pipe_file(self.path, content)
             return
         draft = Location(self.fs, os.path.dirname(self.path)) / f".{self.name}.{uuid.uuid4().hex}"
         with draft.open("wb") as file:
@@ -100,11 +116,17 @@ class Location:
         self.write_bytes(json.dumps(value, indent=1).encode() + b"\n", durable=durable)
 
     def remove(self) -> None:
-        with suppress(FileNotFoundError):
-            self.fs.rm(self.path, recursive=True)
+        with suppress(FileNotFoundError), self._reaching():
+            if self.is_local or not glob.has_magic(self.path):
+                self.fs.rm(self.path, recursive=True)
+            else:  # `rm` would take the name for a pattern, and delete what matches it
+                for path in self.fs.find(self.path):
+                    self.fs.rm_file(path)
 
     def require_folder(self, setting: str) -> None:
         """Refuses a place where no folder can be written."""
+        if "s3" in self.fs.protocol:
+            self._require_bucket(setting)
         if self.fs.isfile(self.path):
             raise InputError(f"{setting}: {self} is a file. Name a folder.")
         if self.is_local:
@@ -113,3 +135,12 @@ class Location:
                 nearest = os.path.dirname(nearest)
             if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
                 raise InputError(f"{setting}: cannot write {self}, as {nearest} is not a writable folder.")
+
+    def _require_bucket(self, setting: str) -> None:
+        bucket = Location(self.fs, self.path.partition("/")[0])
+        try:
+            # A user's rights may cover their own folder alone.
+            with suppress(PermissionError), self._reaching():
+                self.fs.info(bucket.path)
+        except FileNotFoundError:
+            raise InputError(f"{setting}: the bucket {bucket} does not exist. Create it first.") from None

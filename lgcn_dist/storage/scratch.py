@@ -74,6 +74,10 @@ class Scratch:
                 draft.rename(copy)
         return str(copy)
 
+    def remove(self) -> None:
+        """For the job's last process here. Those that were killed may hold their locks a moment longer."""
+        shutil.rmtree(self.path, ignore_errors=True)
+
     def close(self) -> None:
         os.close(self._descriptor)
         sweep(self.path.parent)
