@@ -85,7 +85,9 @@ class DataConfig(Section):
 class ModelConfig(Section):
     name: Literal["lgcn", "gcn"] = "lgcn"
     hidden_channels: Width = 32
-    num_layers: Annotated[int, Field(ge=0, le=MAX_LAYERS)] = 2
+    num_layers: Annotated[int, Field(ge=0, le=MAX_LAYERS)] = Field(
+        default_factory=lambda set_so_far: 2 if set_so_far.get("name") == "gcn" else 1
+    )
     dropout: Rate = 0.5
     input_dropout: Rate = 0.0
     norm: Literal["none", "layer"] = "none"
@@ -93,7 +95,7 @@ class ModelConfig(Section):
     k: Annotated[int, Field(ge=1, le=MAX_K)] = 8
     conv_channels: Width | None = None
     num_convs: Count = 2
-    embedding: Literal["linear", "gcn"] = "linear"
+    embedding: Literal["linear", "gcn"] = "gcn"
     classifier: Literal["linear", "gcn"] = "linear"
 
     @model_validator(mode="after")

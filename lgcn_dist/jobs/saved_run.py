@@ -11,6 +11,7 @@ from lgcn_dist.jobs.run_folder import RunFolder
 from lgcn_dist.runtime.placement import check_placement, open_cluster
 from lgcn_dist.runtime.team import Seating, Team, assemble_team
 from lgcn_dist.storage import Location
+from lgcn_dist.storage.claims import CLAIMS
 from lgcn_dist.tables.inputs import Inputs
 from lgcn_dist.training.checkpoints import SavedModel
 
@@ -49,7 +50,7 @@ class SavedRun:
             self._source, self.fingerprint = graph, record.fingerprint
             return
         self._source = inputs = Inputs(config.data, labels_optional=labels_optional)
-        model.card.preprocessing.check_fits(inputs.schema.features)
+        model.card.preprocessing.check_fits(inputs.schema.features, inputs.nodes.files[0].location)
         self.fingerprint = inputs.fingerprint
         if is_own_graph and self.fingerprint != record.fingerprint:
             raise InputError(
@@ -60,8 +61,9 @@ class SavedRun:
     @property
     def sources(self) -> list[Location]:
         """What the job reads."""
+        graphs = [self._store / name for name in self._store.names() if (self._store / name / CLAIMS).exists()]
         tables = map(Location.of, self._config.data.edges + self._config.data.nodes)
-        return [self.folder.model, self.folder.checkpoints, self._store, *tables]
+        return [self.folder.model, self.folder.checkpoints, *graphs, *tables]
 
     @contextmanager
     def running(self) -> Iterator[tuple[Team, PreparedGraph]]:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from lgcn_dist.nn.block import Block
 from lgcn_dist.nn.features import Dropout, Features, Linear
-from lgcn_dist.nn.network import Layer, Network, activation, as_block
+from lgcn_dist.nn.network import Layer, Network, as_block, normalisation
 from lgcn_dist.ops.spmm import spmm
 
 
@@ -55,7 +55,7 @@ class GCN(Network):
     ) -> None:
         stages: list[nn.Module] = [Dropout(input_dropout)]
         for _ in range(num_layers - 1):
-            stages += [GCNLayer(in_channels, hidden_channels), activation(hidden_channels, norm)]
-            stages.append(Dropout(dropout))
+            stages += [GCNLayer(in_channels, hidden_channels), normalisation(hidden_channels, norm)]
+            stages += [nn.ReLU(), Dropout(dropout)]
             in_channels = hidden_channels
         super().__init__([*stages, GCNLayer(in_channels, out_channels)])

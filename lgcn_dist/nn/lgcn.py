@@ -7,20 +7,23 @@ from lgcn_dist.nn.block import Block
 from lgcn_dist.nn.features import Dropout, Linear
 from lgcn_dist.nn.gcn import GCNLayer
 from lgcn_dist.nn.lgcl import LGCLConv
-from lgcn_dist.nn.network import Layer, Network, activation
+from lgcn_dist.nn.network import Layer, Network, normalisation
 
 _DENSE_STAGES = {"linear": Linear, "gcn": GCNLayer}
 
 
 class _Concatenated(Layer):
-    """An LGCL whose output is appended to its input."""
+    """An LGCL whose output is appended to its input.
 
-    def __init__(self, conv: LGCLConv, after: nn.Module) -> None:
+    No ReLU follows. The k largest values share a large offset, which would push whole channels below zero.
+    """
+
+    def __init__(self, conv: LGCLConv, norm: nn.Module) -> None:
         super().__init__()
-        self.conv, self.after = conv, after
+        self.conv, self.norm = conv, norm
 
     def propagate(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
-        return torch.cat([x_dst, self.after(self.conv.propagate(x_src, x_dst, block))], dim=1)
+        return torch.cat([x_dst, self.norm(self.conv.propagate(x_src, x_dst, block))], dim=1)
 
 
 class LGCN(Network):
@@ -51,6 +54,6 @@ class LGCN(Network):
         channels, growth = hidden_channels, conv_channels or hidden_channels
         for _ in range(num_layers):
             conv = LGCLConv(channels, growth, k, num_convs=num_convs, dropout=dropout)
-            stages.append(_Concatenated(conv, activation(growth, norm)))
+            stages.append(_Concatenated(conv, normalisation(growth, norm)))
             channels += growth
         super().__init__([*stages, Dropout(dropout), _DENSE_STAGES[classifier](channels, out_channels)])

@@ -89,7 +89,7 @@ class Network(nn.Module):
         return PassOutput(x, embedding)
 
 
-def activation(channels: int, norm: str) -> nn.Module:
+def normalisation(channels: int, norm: str) -> nn.Module:
     if norm not in ("none", "layer"):
         raise ValueError(f"norm must be 'none' or 'layer', not {norm!r}")
-    return nn.Sequential(nn.LayerNorm(channels), nn.ReLU()) if norm == "layer" else nn.ReLU()
+    return nn.LayerNorm(channels) if norm == "layer" else nn.Identity()

@@ -28,8 +28,8 @@ class PredictionFolder:
     def check(self, overwrite: bool, precious: Sequence[Location]) -> None:
         self.location.require_folder("--output")
         for other in precious:
-            if self.location.contains(other):
-                raise InputError(f"--output: {self.location} holds {other}. Choose another folder.")
+            if self.location.contains(other) or other.contains(self.location):
+                raise InputError(f"--output: {self.location} overlaps {other}. Choose another folder.")
         strangers = [name for name in self.location.names() if not self._is_ours(name)]
         if strangers and not overwrite:
             raise InputError(

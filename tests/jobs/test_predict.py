@@ -1,0 +1,93 @@
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import lgcn_dist
+from lgcn_dist import InputError
+from lgcn_dist.tables import predictions
+from lgcn_dist.training import inference
+from tests.graphs import make_tables, matrix_of, read_predictions, snapshot, write_tables
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, small_data):
+    run = tmp_path_factory.mktemp("run")
+    lgcn_dist.train(small_data, "train.steps=20", output=run)
+    return run
+
+
+def test_one_row_a_node_in_several_parts_then_the_manifest(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(predictions, "_PART_BYTES", 2000)
+    monkeypatch.setattr(inference, "_CHUNK_BYTES", 100_000)
+    result = lgcn_dist.predict(run, output=tmp_path)
+    table, manifest = read_predictions(tmp_path), json.loads((tmp_path / "_manifest.json").read_text())
+    assert table.column_names == ["id", "prediction", "probabilities"]
+    assert table["id"].to_pylist() == list(range(300))
+    assert len(list(tmp_path.glob("part-*"))) > 1
+    assert manifest.items() >= result.items()
+    assert (manifest["rows"], manifest["classes"]) == (300, [0, 1, 2])
+    assert (tmp_path / "_SUCCESS").exists()
+
+
+def test_one_and_three_shards_agree(run, tmp_path):
+    for shards in (1, 3):
+        lgcn_dist.predict(run, f"data.partitions={shards}", output=tmp_path / str(shards))
+    one, three = (matrix_of(read_predictions(tmp_path / name)["probabilities"]) for name in "13")
+    np.testing.assert_allclose(one, three, rtol=0, atol=1e-5)
+    assert len(list(run.glob("graphs/*-p3"))) == 1
+
+
+def test_a_retry_leaves_no_row_twice(run, tmp_path):
+    lgcn_dist.predict(run, output=tmp_path)
+    (part,) = tmp_path.glob("part-*")
+    shutil.copy(part, str(part).replace("-0000-", "-0001-"))  # as a killed attempt with two workers leaves
+    for name in ("_SUCCESS", "_manifest.json"):
+        (tmp_path / name).unlink()
+    lgcn_dist.predict(run, output=tmp_path)
+    assert len(read_predictions(tmp_path)) == 300
+
+
+def test_a_folder_with_anything_else_needs_overwrite(run, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match=r"notes\.txt.*--overwrite"):
+        lgcn_dist.predict(run, output=tmp_path)
+    assert os.listdir(tmp_path) == ["notes.txt"]
+    lgcn_dist.predict(run, output=tmp_path, overwrite=True)
+    assert len(read_predictions(tmp_path)) == 300
+    with pytest.raises(InputError, match="--overwrite"):
+        lgcn_dist.predict(run, output=tmp_path, embeddings=True)
+
+
+def test_overwrite_never_deletes_the_run_or_the_input(run, small_data):
+    before = snapshot(run)
+    graph = next(run.glob("graphs/*"))
+    for folder in (run, run.parent, run / "model", graph, os.path.dirname(small_data["data.nodes"])):
+        with pytest.raises(InputError, match="Choose another folder"):
+            lgcn_dist.predict(run, output=folder, overwrite=True)
+    assert snapshot(run) == before
+
+
+def test_bad_input_leaves_older_predictions_alone(run, tmp_path):
+    lgcn_dist.predict(run, output=tmp_path / "out")
+    before, (nodes, edges) = snapshot(tmp_path / "out"), make_tables()
+    with pytest.raises(InputError, match="unknown nodes"):
+        lgcn_dist.predict(
+            run, write_tables(tmp_path, nodes[5:], edges), output=tmp_path / "out", overwrite=True
+        )
+    assert snapshot(tmp_path / "out") == before
+
+
+def test_a_moved_run_works_without_its_tables(tmp_path):
+    result = lgcn_dist.train(
+        write_tables(tmp_path / "in", *make_tables()), "train.steps=5", output=tmp_path / "a"
+    )
+    shutil.rmtree(tmp_path / "in")
+    assert lgcn_dist.evaluate(shutil.move(tmp_path / "a", tmp_path / "b"))["test"] == result["test"]
+
+
+def test_settings_that_training_fixed_are_refused(run):
+    with pytest.raises(InputError, match=r"model\.k was fixed"):
+        lgcn_dist.evaluate(run, "model.k=3")

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+
+from lgcn_dist.ops.conv import grid_conv
+from lgcn_dist.ops.csr import Csr
+from lgcn_dist.ops.dropout import dropout
+from lgcn_dist.ops.random import permute
+from lgcn_dist.ops.spmm import spmm, spmm_plain
+from lgcn_dist.ops.threads import over_columns
+
+
+def assert_same_with_gradients(found, expected, inputs):
+    grad = torch.randn_like(expected)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    gradients = (torch.autograd.grad(output, inputs, grad) for output in (found, expected))
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("multiply", [spmm, spmm_plain])
+@pytest.mark.parametrize("width", [1, 16, 31, 47, 64, 100, 130])
+def test_spmm_equals_the_dense_product(multiply, width, two_threads):
+    torch.manual_seed(width)
+    matrix = torch.randn(400, 300) * (torch.rand(400, 300) < torch.rand(400, 1) - 0.3)
+    rows, columns = matrix.nonzero().T
+    csr = Csr(torch.searchsorted(rows.contiguous(), torch.arange(401)), columns.int())
+    x = torch.randn(300, width, requires_grad=True)
+    assert_same_with_gradients(multiply(csr, matrix[rows, columns], x), matrix @ x, x)
+
+
+@pytest.mark.parametrize(("nodes", "rows", "size"), [(7, 9, 5), (7, 5, 5), (1, 4, 1), (7, 2, 1)])
+def test_grid_conv_equals_conv1d(nodes, rows, size):
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((nodes, rows, 6), (size, 6, 4), (4,))]
+    grid, weight, bias = inputs
+    expected = torch.conv1d(grid.mT, weight.permute(2, 1, 0), bias).mT
+    assert_same_with_gradients(grid_conv(*inputs), expected, inputs)
+
+
+def test_dropout_keeps_the_mean_and_masks_the_gradient_alike(two_threads):
+    torch.manual_seed(0)
+    x = torch.ones(40_000, 32, requires_grad=True)
+    dropped = dropout(x, 0.75, training=True)
+    dropped.sum().backward()
+    assert dropped.unique().tolist() == [0, 4]
+    assert torch.equal(x.grad, dropped)
+    assert (dropped.mean(0) - 1).abs().max() < 0.04
+    assert (torch.corrcoef(dropped.detach().T) - torch.eye(32)).abs().max() < 0.025
+
+
+def test_dropout_follows_the_seed_and_is_new_on_each_call():
+    x = torch.ones(10_000)
+    torch.manual_seed(1)
+    first, second = dropout(x, 0.5, True), dropout(x, 0.5, True)
+    torch.manual_seed(1)
+    assert torch.equal(dropout(x, 0.5, True), first)
+    assert abs((first == second).float().mean() - 0.5) < 0.02
+    assert dropout(x, 0.5, training=False) is x
+
+
+@pytest.mark.parametrize("size", [1, 2, 17, 256, 1000])
+def test_permute_is_a_permutation(size):
+    assert sorted(permute(np.arange(size), size, 5)) == list(range(size))
+
+
+def test_permute_puts_any_value_first_equally_often():
+    firsts = [permute(np.arange(1), 5, key)[0] for key in range(5000)]
+    assert np.abs(np.bincount(firsts) - 1000).max() < 110
+
+
+def test_an_error_on_another_thread_is_raised(two_threads):
+    def fail_on_the_second_half(start, stop):
+        if start:
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        over_columns(fail_on_the_second_half, 64, 10**6)
