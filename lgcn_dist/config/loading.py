@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 from pydantic import ValidationError
@@ -23,6 +23,16 @@ class _TextLoader(yaml.SafeLoader):
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        # PyYAML would silently drop the first of two `train:` groups.
+        keys = [key for key, _ in node.value]
+        for place, key in enumerate(keys):
+            if any(key.value == earlier.value for earlier in keys[:place]):
+                raise yaml.MarkedYAMLError(
+                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                )
+        return super().construct_mapping(node, deep)
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -45,14 +55,15 @@ def _parse_yaml(text: str | bytes, origin: object) -> Any:
         raise InputError(redact(f"{origin} is not valid YAML: {error}")) from None
 
 
-def _read_source(source: Source) -> Mapping[str, Any]:
+def _read_source(source: Source) -> tuple[Mapping[str, Any], Location | None]:
+    """The settings, and the file that holds them."""
     if isinstance(source, Mapping):
-        return source
+        return source, None
     if isinstance(source, str):
         key, equals, value = source.partition("=")
         if equals and "/" not in key:
             is_yaml = value == "null" or (value.startswith("[") and value.endswith("]"))
-            return {key: _parse_yaml(value, source) if is_yaml else value}
+            return {key: _parse_yaml(value, source) if is_yaml else value}, None
     file = Location.of(source)
     try:
         settings = _parse_yaml(file.read_bytes(), file) or {}
@@ -60,28 +71,31 @@ def _read_source(source: Source) -> Mapping[str, Any]:
         raise InputError(f"Cannot read the config file {file}. An override is written key=value.") from None
     if not isinstance(settings, dict):
         raise InputError(f"{file} must hold settings as `key: value` lines.")
-    return settings
+    return settings, file
 
 
-def _check_key(key: str) -> None:
+def _check_key(key: str, file: Location | None) -> None:
     if key in KEYS:
         return
+    subject = f"'{key}' in {file}" if file else f"'{key}'"
     if inside := [known for known in KEYS if known.startswith(f"{key}.")]:
-        raise InputError(f"'{key}' is a group of settings: {', '.join(inside)}.")
+        raise InputError(f"{subject} is a group of settings: {', '.join(inside)}.")
+    key = key.lower()
     same_ending = [known for known in KEYS if known.split(".")[-1] == key.split(".")[-1]]
     nearest = difflib.get_close_matches(key, same_ending or KEYS, n=1, cutoff=0 if same_ending else 0.5)
-    raise InputError(f"Unknown setting '{key}'." + (f" Did you mean '{nearest[0]}'?" if nearest else ""))
+    raise InputError(f"Unknown setting {subject}." + (f" Did you mean '{nearest[0]}'?" if nearest else ""))
 
 
 def overrides_of(sources: Iterable[Source]) -> dict[str, Any]:
     """Dotted keys and their values; later sources win."""
     overrides: dict[str, Any] = {}
     for source in sources:
-        overrides.update(flatten(_read_source(source)))
-    # A YAML group whose lines are all commented out reads as null.
-    overrides = {key: value for key, value in overrides.items() if value is not None or not _is_group(key)}
-    for key in overrides:
-        _check_key(key)
+        settings, file = _read_source(source)
+        for key, value in flatten(settings).items():
+            # A YAML group whose lines are all commented out reads as null.
+            if value is not None or not _is_group(key):
+                _check_key(key, file)
+                overrides[key] = value
     return overrides
 
 
@@ -89,15 +103,31 @@ def _is_group(key: str) -> bool:
     return any(known.startswith(f"{key}.") for known in KEYS)
 
 
+def _takes_null(key: str) -> bool:
+    kind: Any = Config
+    for name in key.split("."):
+        kind = kind.model_fields[name].annotation
+    return type(None) in get_args(kind)
+
+
 def _explain(error: ValidationError, overrides: Mapping[str, Any]) -> str:
     reasons: dict[str, list[str]] = {}
     for problem in error.errors():
+        if problem["type"] == "default_factory_not_called":  # only follows from another problem
+            continue
         path = ".".join(map(str, problem["loc"]))
         key = next((known for known in KEYS if f"{path}.".startswith(f"{known}.")), None)
-        subject = f"{key}={overrides.get(key)}" if key else path or "Settings"
-        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        reasons.setdefault(subject, []).append(reason)
-    return "\n".join(f"{subject}: {', or '.join(found)}." for subject, found in reasons.items())
+        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable")[0]
+        reason = "should not be empty" if problem["type"].endswith("too_short") else reason
+        reasons.setdefault(key or path or "Settings", []).append(reason)
+    lines = []
+    for subject, (first, *others) in reasons.items():
+        choices = [first, *(other.removeprefix("should be ") for other in others)]
+        if subject in overrides:
+            choices += ["null"] * (first.startswith("should be") and _takes_null(subject))
+            subject += "=null" if overrides[subject] is None else f"={overrides[subject]}"
+        lines.append(f"{subject}: {', or '.join(choices)}.")
+    return "\n".join(lines)
 
 
 def load_config(*sources: Source) -> Config:

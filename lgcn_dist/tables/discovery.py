@@ -1,6 +1,7 @@
 """The Parquet files behind a path, folder, glob or list."""
 
 import glob
+import posixpath
 from collections.abc import Iterator, Sequence
 from urllib.parse import unquote
 
@@ -30,13 +31,13 @@ def _check_folder(folder: Location, inside: set[str], setting: str, allow_incomp
 
 
 def _files_under(folder: Location, setting: str, allow_incomplete: bool) -> Iterator[Location]:
-    names = folder.names()
-    _check_folder(folder, set(names), setting, allow_incomplete)
+    names = set(folder.names())
+    _check_folder(folder, names, setting, allow_incomplete)
     for entry in folder.fs.ls(folder.path, detail=True):
         child = Location(folder.fs, entry["name"].rstrip("/"))
         if child.name not in names or child.path == folder.path or not _is_data(child.name):
             continue
-        if entry["type"] == "directory":
+        if entry["type"] == "directory" or (entry.get("islink") and folder.fs.isdir(child.path)):
             yield from _files_under(child, setting, allow_incomplete)
         else:
             yield child
@@ -48,9 +49,11 @@ def _matches(source: Location, setting: str, allow_incomplete: bool) -> Iterator
     else:
         fixed = source.path[: min(source.path.find(mark) for mark in "*?[" if mark in source.path)]
         root = Location(source.fs, fixed.rpartition("/")[0])
-        _check_folder(root, set(root.names()), setting, allow_incomplete)
         found = source.fs.glob(source.path)
         paths = [path for path in found if all(map(_is_data, path[len(root.path) :].split("/")))]
+        for parent in sorted({root.path, *map(posixpath.dirname, paths)}):
+            folder = Location(source.fs, parent)
+            _check_folder(folder, set(folder.names()), setting, allow_incomplete)
     for path in paths:
         match = Location(source.fs, path)
         yield from _files_under(match, setting, allow_incomplete) if source.fs.isdir(path) else [match]
@@ -64,7 +67,8 @@ def find_files(urls: Sequence[str], setting: str, allow_incomplete: bool) -> lis
         source = Location.of(url)
         found = {str(file): file for file in _matches(source, setting, allow_incomplete)}
         if not found:
-            raise InputError(f"{setting}: no files at {source}.")
+            hint = "Write several paths as [a,b]." if "," in url else "Give a Parquet file, folder or glob."
+            raise InputError(f"{setting}: no files at {source}. {hint}")
         files.update(found)
     return [files[name] for name in sorted(files)]
 
@@ -72,4 +76,4 @@ def find_files(urls: Sequence[str], setting: str, allow_incomplete: bool) -> lis
 def folder_values(file: Location) -> dict[str, str | None]:
     """The columns that `key=value` folders stand for."""
     pairs = (folder.split("=", 1) for folder in file.path.split("/")[:-1] if "=" in folder)
-    return {unquote(key): None if value == _NULL_FOLDER else unquote(value) for key, value in pairs}
+    return {unquote(key): None if value in (_NULL_FOLDER, "") else unquote(value) for key, value in pairs}

@@ -6,12 +6,13 @@ from functools import cached_property
 
 from lgcn_dist.config import DataConfig
 from lgcn_dist.errors import InputError
+from lgcn_dist.progress import log
 from lgcn_dist.storage.commits import checksum
 from lgcn_dist.tables.features import FeatureColumn, describe_features
 from lgcn_dist.tables.ids import ID_FIX
 from lgcn_dist.tables.labels import LABEL_FIX
 from lgcn_dist.tables.table import Table
-from lgcn_dist.tables.values import common_kind, result_type
+from lgcn_dist.tables.values import common_kind, kind_of, result_type
 
 MAX_NODES = 2**31 - 2
 MAX_EDGES = 2**40
@@ -43,10 +44,13 @@ class Inputs:
         self.edges = Table(data.edges, "data.edges", data.allow_incomplete)
         self.nodes = Table(data.nodes, "data.nodes", data.allow_incomplete)
         if not self.nodes.rows:
-            raise InputError(f"data.nodes: {self.nodes.locations[0]} has no rows.")
+            raise InputError(f"data.nodes: {self.nodes.locations[0]} has no rows. Check its export.")
         for table, limit in ((self.nodes, MAX_NODES), (self.edges, MAX_EDGES)):
             if table.rows > limit:
-                raise InputError(f"{table.setting} has {table.rows:,} rows, and the limit is {limit:,}.")
+                raise InputError(
+                    f"{table.setting} has {table.rows:,} rows, and the limit is {limit:,}. "
+                    "Train on a part of the graph."
+                )
         self.schema = NodeSchema(
             self._id_type(),
             self._label_type(labels_optional),
@@ -80,7 +84,12 @@ class Inputs:
         for role, name in (("src", names.src), ("dst", names.dst)):
             found = self.edges.types(name, role)
             common_kind(found, name, {"number", "text"}, ID_FIX)
-            common_kind(ids | found, f"{names.id}' or '{name}", {"number", "text"}, ID_FIX)
+            for (own, own_file), (end, file) in zip(ids.items(), found.items(), strict=False):
+                if kind_of(own) != kind_of(end):
+                    raise InputError(
+                        f"{file}: column '{name}' is {end}, but '{names.id}' in {own_file} is {own}. "
+                        "Make both integers or both strings."
+                    )
             ends.update(found)
         return result_type(ids | ends if self.data.unknown_nodes == "add" else ids)
 
@@ -89,13 +98,16 @@ class Inputs:
         if optional and not self.nodes.has(name):
             return None
         found = self.nodes.types(name, "label")
-        if not common_kind(found, name, {"number", "text", "boolean"}, LABEL_FIX):
+        if not (kind := common_kind(found, name, {"number", "text", "boolean"}, LABEL_FIX)):
             return None
-        return result_type(found).replace("binary", "string")
+        # Some writers leave strings unmarked, as binary.
+        return "string" if kind == "text" and "string" not in result_type(found) else result_type(found)
 
     def _has_split(self, optional: bool) -> bool:
         name = self.data.columns.split
         if (optional or name == "split") and not self.nodes.has(name):
+            if not optional:
+                log.info("data.nodes has no column 'split', so nodes are split 80/10/10 by a hash of the id")
             return False
         common_kind(self.nodes.types(name, "split"), name, {"text"}, "Use train, val, test or null.")
         return True

@@ -7,8 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lgcn_dist.config import DataConfig
 from lgcn_dist.errors import InputError
-from lgcn_dist.tables.problems import refuse_rows
+from lgcn_dist.storage import redact
+from lgcn_dist.tables.problems import listing, refuse_rows
+from lgcn_dist.tables.values import read_text
 
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(3)
@@ -27,7 +30,7 @@ _FEWEST_TO_JUDGE = 20
 
 
 def read_splits(values: pa.Array, column: str) -> np.ndarray:
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(values.cast(pa.large_string()))).fill_null("")
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(read_text(values, column))).fill_null("")
     spelling = pc.index_in(text, pa.array(_SPELLINGS, pa.large_string()))
     refuse_rows(column, "unknown splits", "Use train, val, test or null.", spelling.is_null(), values)
     return np.array(list(_SPELLINGS.values()), np.int8)[spelling.to_numpy()]
@@ -38,19 +41,26 @@ def hashed_splits(keys: np.ndarray) -> np.ndarray:
     return _SPLIT_BY_TENTH[keys[:, 0] % 10]
 
 
-def check_meaning(train_counts: Mapping[Any, int], column: str) -> None:
+def name_column(data: DataConfig, column: str) -> str:
+    """How a message about a whole column of the nodes table begins."""
+    return f"{listing([redact(url) for url in data.nodes], 3)}: column '{column}'"
+
+
+def check_meaning(train_counts: Mapping[Any, int], data: DataConfig) -> None:
     """Refuses whole-number training labels that may not be classes."""
     if not all(type(label) is int for label in train_counts):
         return
-    if {-1, 0} <= train_counts.keys() and min(train_counts) == -1 and max(train_counts) > 0:
+    subject, labels = name_column(data, data.columns.label), sorted(train_counts)
+    if len(labels) > 2 and labels[0] < 0 <= labels[1]:  # -1 and 1 alone are a common binary label
+        odd = labels[0]
         raise InputError(
-            f"Column '{column}' has -1 beside 0..{max(train_counts)} in {train_counts[-1]:,} training rows. "
-            "If -1 means unknown, make it null. If it is a class, set data.target=classes."
+            f"{subject} has {odd} beside {labels[1]}..{labels[-1]} in {train_counts[odd]:,} training rows. "
+            f"If {odd} means unknown, make it null. If it is a class, set data.target=classes."
         )
     rows = sum(train_counts.values())
     if rows >= _FEWEST_TO_JUDGE and len(train_counts) > rows / 2:
         raise InputError(
-            f"Column '{column}' has {len(train_counts):,} distinct numbers in {rows:,} training rows (such "
-            f"as {sorted(train_counts)[:5]}), which looks like a quantity. If they are classes, set "
+            f"{subject} has {len(labels):,} distinct numbers in {rows:,} training rows (such as "
+            f"{', '.join(map(str, labels[:5]))}), which looks like a quantity. If they are classes, set "
             "data.target=classes."
         )

@@ -1,7 +1,7 @@
 """Bad rows: found batch by batch, added up over a pass, and reported once."""
 
-from collections.abc import Iterable
-from typing import TypedDict
+from collections.abc import Iterable, Sequence
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +19,21 @@ class Problem(TypedDict):
     count: int
     examples: list[str]
     fix: str
+    in_other_files: NotRequired[bool]
+
+
+def _show(value: object) -> str:
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    return repr(value) if isinstance(value, str) else str(value)
+
+
+def listing(names: Sequence[str], most: int = 30) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def describe(values: Iterable[object]) -> list[str]:
-    texts = (repr(value.decode(errors="replace") if isinstance(value, bytes) else value) for value in values)
+    texts = map(_show, values)
     return [text if len(text) <= _EXAMPLE_LENGTH else f"{text[:_EXAMPLE_LENGTH]}…" for text in texts]
 
 
@@ -33,11 +44,14 @@ class BadRows(Exception):
         self.column, self.what, self.fix, self.values = column, what, fix, values
         self.rows = np.flatnonzero(mask)
 
-    def problem(self, file: str, first_row: int) -> Problem:
-        if self.values is None:
-            examples = [f"row {first_row + row}" for row in self.rows[:_EXAMPLES]]
-        else:
+    def problem(self, file: str, first_row: int, ids: pa.Array | None = None) -> Problem:
+        first = self.rows[:_EXAMPLES]
+        if self.values is not None:
             examples = describe(self.values.take(self.rows).unique()[:_EXAMPLES].to_pylist())
+        elif ids is not None:
+            examples = [f"node {node}" for node in describe(ids.take(first).to_pylist())]
+        else:
+            examples = [f"row {first_row + row}" for row in first]
         return Problem(
             file=file,
             column=self.column,
@@ -57,16 +71,21 @@ def merge_problems(problems: Iterable[Problem]) -> list[Problem]:
     merged: dict[tuple[str, str], Problem] = {}
     for problem in problems:
         first = merged.setdefault((problem["column"], problem["what"]), problem)
-        if first is not problem:
-            first["count"] += problem["count"]
+        if first is problem:
+            continue
+        first["count"] += problem["count"]
+        if problem["file"] != first["file"] or problem.get("in_other_files"):
+            first["in_other_files"] = True
+        if problem["file"] == first["file"]:  # so that the examples can be found in the file that is named
             first["examples"] = list(dict.fromkeys(first["examples"] + problem["examples"]))[:_EXAMPLES]
     return list(merged.values())
 
 
 def raise_problems(problems: Iterable[Problem]) -> None:
     lines = [
-        f"{p['file']}: column '{p['column']}' has {p['what']} in {p['count']:,} of the table's rows "
-        f"(such as {', '.join(p['examples'])}). {p['fix']}"
+        f"{p['file']}{' and other files' if p.get('in_other_files') else ''}: column '{p['column']}' has "
+        f"{p['what']} in {p['count']:,} row{'s' * (p['count'] > 1)} ({'such as ' * (p['count'] > 1)}"
+        f"{', '.join(p['examples'])}). {p['fix']}"
         for p in merge_problems(problems)
     ]
     if lines:

@@ -1,6 +1,8 @@
 """A table of Parquet files: its columns, and its rows in pieces that can be read apart."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import checksum, file_checksum
 from lgcn_dist.tables.discovery import find_files, folder_values
+from lgcn_dist.tables.problems import listing
 
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 _READ_BUFFER_BYTES = 1 << 20
@@ -31,13 +34,17 @@ def _open_parquet(location: Location) -> Iterator[pq.ParquetFile]:
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None and not location.is_local:
             raise  # the store failed, not the file
-        raise InputError(f"{location} is not a whole, readable Parquet file: {error}") from None
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise InputError(
+            f"{location} is not a whole, readable Parquet file ({reason}). Export it again as Parquet. "
+            "If it is no part of the table, name the parts with a glob."
+        ) from None
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
         return kind.value_type
-    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) and kind != pa.uuid() else kind
 
 
 @dataclass(frozen=True)
@@ -98,6 +105,8 @@ def _describe_files(locations: list[Location]) -> list[TableFile]:
     def describe(location: Location, found: dict[str, str | None]) -> TableFile:
         with _open_parquet(location) as parquet:
             schema, metadata = parquet.schema_arrow, parquet.metadata
+        if twice := [name for name, count in Counter(schema.names).items() if count > 1]:
+            raise InputError(f"{location} has two columns named '{twice[0]}'. Rename or drop one.")
         return TableFile(
             location,
             [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)],
@@ -122,8 +131,16 @@ class Table:
         self.rows = sum(sum(file.group_rows) for file in self.files)
 
     def _stamp(self) -> list[str]:
+        def of_file(file: Location) -> str:
+            try:
+                return file.fs.ukey(file.path)
+            except FileNotFoundError:
+                raise InputError(
+                    f"{self.setting}: {file} is a broken link, or was removed while the table was being read."
+                ) from None
+
         with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
-            return list(pool.map(lambda file: file.fs.ukey(file.path), self.locations))
+            return list(pool.map(of_file, self.locations))
 
     def check_unchanged(self) -> None:
         if self._stamp() != self._stamps:
@@ -139,9 +156,10 @@ class Table:
         types: dict[pa.DataType, Location] = {}
         for file in self.files:
             if (own := file.find(name)) is None:
+                form = "=[a,b,c]" if role == "features" else ""
                 raise InputError(
-                    f"{file.location} has no column '{name}'. It has: {', '.join(file.types)}. "
-                    f"Name the right one with data.columns.{role}."
+                    f"{file.location} has no column '{name}'. It has: {listing(list(file.types))}. "
+                    f"Say which to use with data.columns.{role}{form}."
                 )
             types.setdefault(file.types[own], file.location)
         types.pop(pa.null(), None)
@@ -149,6 +167,29 @@ class Table:
 
     def head(self, names: Sequence[str], rows: int) -> Batch:
         return next(read_batches([Span(self.files[0], range(len(self.files[0].group_rows)))], names, rows))
+
+    def ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float]]:
+        """The least and greatest value of each column of numbers, as far as the files' footers tell."""
+
+        def of_file(file: TableFile) -> list[tuple[str, float]]:
+            with _open_parquet(file.location) as parquet:
+                metadata = parquet.metadata
+            places = {metadata.schema.column(place).path: place for place in range(metadata.num_columns)}
+            found = [
+                (name, metadata.row_group(group).column(places[own]).statistics)
+                for name in names
+                if (own := file.find(name)) in places
+                for group in range(metadata.num_row_groups)
+            ]
+            return [(name, float(end)) for name, s in found if s and s.has_min_max for end in (s.min, s.max)]
+
+        ranges: dict[str, tuple[float, float]] = {}
+        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+            for ends in pool.map(of_file, self.files if names else []):
+                for name, end in ends:
+                    least, greatest = ranges.get(name, (math.inf, -math.inf))
+                    ranges[name] = min(least, end), max(greatest, end)
+        return ranges
 
     def pieces(self, rows_each: int) -> list[list[Span]]:
         """Splits large files at row groups, and joins small files."""

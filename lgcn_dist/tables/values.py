@@ -1,5 +1,6 @@
 """Ids, labels and categories in one form each, whatever type a file gave them."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -10,7 +11,7 @@ from pyarrow import types
 
 from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
-from lgcn_dist.tables.problems import refuse_rows
+from lgcn_dist.tables.problems import BadRows, refuse_rows
 
 Kind = Literal["number", "text", "boolean", "list", "other"]
 
@@ -25,7 +26,7 @@ def kind_of(kind: pa.DataType) -> Kind:
     return "text" if str(kind).removeprefix("large_").startswith(_TEXT_TYPES) else "other"
 
 
-_TEXT_TYPES = ("string", "binary", "fixed_size_binary")
+_TEXT_TYPES = ("string", "binary", "fixed_size_binary", str(pa.uuid()))
 
 
 def common_kind(
@@ -37,19 +38,34 @@ def common_kind(
             raise InputError(f"{file}: column '{column}' has type {kind}. {fix}")
     kinds = {kind_of(kind): f"{kind} in {file}" for kind, file in found.items()}
     if len(kinds) > 1:
-        raise InputError(f"Column '{column}' is {' but '.join(kinds.values())}. Cast both to one type.")
+        raise InputError(f"Column '{column}' is {' but '.join(kinds.values())}. Cast them to one type.")
     return next(iter(kinds), None)
 
 
 def result_type(found: Mapping[pa.DataType, Location]) -> str:
     """The name of the type in which a column's values are given back."""
-    names = {str(kind) for kind in found}
-    if any(kind_of(kind) == "text" for kind in found):
-        is_binary = any("binary" in name for name in names)
-        return "binary" if is_binary else "large_string" if names == {"large_string"} else "string"
-    if len(names) == 1 and not types.is_decimal(next(iter(found))):
+    names = {str(kind).removesuffix("_view") for kind in found}
+    if len(names) == 1:
         return names.pop()
+    if any(kind_of(kind) == "text" for kind in found):
+        return "string" if all("string" in name for name in names) else "binary"
     return "uint64" if "uint64" in names else "int64"
+
+
+def type_named(name: str) -> pa.DataType:
+    """The type that `result_type` named."""
+    if decimal := re.fullmatch(r"(decimal\d+)\((\d+), (\d+)\)", name):
+        return getattr(pa, decimal[1])(int(decimal[2]), int(decimal[3]))
+    if fixed := re.fullmatch(r"fixed_size_binary\[(\d+)\]", name):
+        return pa.binary(int(fixed[1]))
+    return pa.uuid() if name == str(pa.uuid()) else pa.type_for_alias(name)
+
+
+def given_back(values: pa.Array, type_name: str) -> pa.Array:
+    """Stored ids or labels in the type that they came in."""
+    kind = type_named(type_name)
+    # Arrow casts integers only to decimals that could hold any integer.
+    return (values.cast(pa.decimal128(19, 0)) if types.is_decimal(kind) else values).cast(kind)
 
 
 def whole_numbers(values: pa.Array, column: str, fix: str) -> pa.Array:
@@ -67,9 +83,20 @@ def whole_numbers(values: pa.Array, column: str, fix: str) -> pa.Array:
     if types.is_decimal(values.type):
         cut = values.cast(pa.int64(), safe=False)
         changed = pc.not_equal(cut.cast(pa.decimal256(19, 0)), values).fill_null(False)
-        refuse_rows(column, "fractions or numbers beyond 64 bits", fix, changed, values)
+        what = "fractions or numbers beyond 2^63"
+        refuse_rows(column, what, f"{fix} Export larger numbers as strings.", changed, values)
         return cut
     return values.cast(pa.int64())
+
+
+def read_text(values: pa.Array, column: str) -> pa.Array:
+    try:
+        return values.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        rows = values.cast(pa.large_binary()).fill_null(b"").to_pylist()
+        bad = [raw.decode(errors="ignore").encode() != raw for raw in rows]
+        fix = "Export the column as strings."
+        raise BadRows(column, "bytes that are not UTF-8 text", fix, np.array(bad), values) from None
 
 
 def names_or_numbers(values: pa.Array, column: str, fix: str) -> pa.Array:
@@ -79,9 +106,10 @@ def names_or_numbers(values: pa.Array, column: str, fix: str) -> pa.Array:
         numbers = whole_numbers(values, column, fix)
         signed = numbers.view(pa.int64())
         if types.is_uint64(numbers.type):
-            refuse_rows(column, "numbers beyond 2^63", fix, pc.less(signed, 0).fill_null(False), numbers)
+            too_large = pc.less(signed, 0).fill_null(False)
+            refuse_rows(column, "numbers beyond 2^63", "Export them as strings.", too_large, numbers)
         return signed
     if kind == "text":
-        text = values.cast(pa.large_string())
+        text = read_text(values, column)
         return pc.if_else(pc.equal(text, ""), None, text)
     return values

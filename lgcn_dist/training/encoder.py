@@ -10,6 +10,7 @@ from lgcn_dist.nn.features import Features, SparseFeatures, SparseRows
 from lgcn_dist.ops.csr import Csr, new_tensor
 from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, kernel
 from lgcn_dist.ops.rows import Column, Ragged, offsets_of
+from lgcn_dist.tables.features import origins_of
 from lgcn_dist.training.model_card import Preprocessing
 
 _UNSEEN = -1
@@ -44,7 +45,8 @@ class Encoder:
     def __init__(self, graph: GraphReader, preprocessing: Preprocessing, device: torch.device) -> None:
         self._graph, self._device, self._by_row = graph, device, preprocessing.by_row
         self.names = ["degree", *graph.manifest.features.arrays]
-        self._shift = np.array(preprocessing.shift, np.float32)
+        origins = origins_of(graph.manifest.features.columns)  # already taken off the stored numbers
+        self._shift = (np.array(preprocessing.shift) - origins).astype(np.float32)
         self._scale = np.array(preprocessing.scale, np.float32)
         self._nullable = np.array(preprocessing.nullable, np.int64)
         first = len(self._scale) + len(self._nullable)

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from lgcn_dist.config import ModelConfig
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import FeatureInfo, Label, Manifest
-from lgcn_dist.tables.features import FeatureColumn
+from lgcn_dist.tables.features import FeatureColumn, origins_of
+from lgcn_dist.tables.problems import listing
 
 
 class Preprocessing(BaseModel):
@@ -27,7 +28,7 @@ class Preprocessing(BaseModel):
         if scaling == "column":
             # Sparse features are not centred, since their zeros must stay zeros.
             spread = np.array(features.largest if features.sparse else features.deviation)
-            shift = shift if features.sparse else np.array(features.mean)
+            shift = origins_of(features.columns) + (shift if features.sparse else np.array(features.mean))
             scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-30)
         return cls(
             columns=features.columns,
@@ -42,19 +43,21 @@ class Preprocessing(BaseModel):
     def width(self) -> int:
         return len(self.scale) + len(self.nullable) + sum(map(len, self.vocabularies))
 
-    def check_fits(self, columns: list[FeatureColumn]) -> None:
+    def check_fits(self, columns: list[FeatureColumn], file: object) -> None:
         def shape(layout: list[FeatureColumn]) -> tuple[int, int]:
             return sum(column.width for column in layout), sum(column.kind == "category" for column in layout)
 
+        def forms(layout: list[FeatureColumn]) -> list[tuple[str, str, int]]:
+            return [(column.name, column.kind, column.width) for column in layout]
+
         def describe(layout: list[FeatureColumn]) -> str:
-            return ", ".join(
-                f"{c.name} ({c.width} wide)" if c.kind == "vector" else f"{c.name} ({c.kind})" for c in layout
-            )
+            kinds = (f"{c.width} wide" if c.kind == "vector" else c.kind for c in layout)
+            return listing([f"'{c.name}' ({kind})" for c, kind in zip(layout, kinds, strict=True)])
 
         same_names = {column.name for column in columns} == {column.name for column in self.columns}
-        if shape(columns) != shape(self.columns) or (same_names and columns != self.columns):
+        if shape(columns) != shape(self.columns) or (same_names and forms(columns) != forms(self.columns)):
             raise InputError(
-                f"data.nodes has the features {describe(columns)}, but the model was trained on "
+                f"{file} has the features {describe(columns)}, but the model was trained on "
                 f"{describe(self.columns)}. Give it features of the same width, kind and order."
             )
 

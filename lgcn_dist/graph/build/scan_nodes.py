@@ -15,10 +15,18 @@ from lgcn_dist.graph.build.spill import to_batch, to_matrix, write_sections
 from lgcn_dist.graph.sparse import count_nonzeros, to_sparse
 from lgcn_dist.tables.features import MAX_CATEGORIES, read_categories, read_numbers
 from lgcn_dist.tables.ids import keys_of, read_ids
-from lgcn_dist.tables.labels import LABEL_FIX, MAX_CLASSES, NO_SPLIT, SPLITS, hashed_splits, read_splits
-from lgcn_dist.tables.problems import BadRows, Problem, merge_problems, refuse_rows
+from lgcn_dist.tables.labels import (
+    LABEL_FIX,
+    MAX_CLASSES,
+    NO_SPLIT,
+    SPLITS,
+    hashed_splits,
+    name_column,
+    read_splits,
+)
+from lgcn_dist.tables.problems import BadRows, Problem, describe, merge_problems, refuse_rows
 from lgcn_dist.tables.table import Span, read_batches
-from lgcn_dist.tables.values import kind_of, names_or_numbers
+from lgcn_dist.tables.values import kind_of, names_or_numbers, type_named
 
 _BATCH_BYTES = 4 << 20
 _STORED_LABEL_TYPES = {"number": pa.int64(), "text": pa.large_string(), "boolean": pa.bool_()}
@@ -28,7 +36,7 @@ class NodeTally:
     """What a pass learns about the whole table. It refuses a table as soon as that passes a limit."""
 
     def __init__(self, plan: Plan) -> None:
-        self._label_column = plan.data.columns.label
+        self._data = plan.data
         self.labels: dict[str, Counter[Any]] = {split: Counter() for split in SPLITS}
         self.categories: dict[str, set[str]] = {name: set() for name in plan.schema.categories}
         self.nonzeros = 0
@@ -39,15 +47,18 @@ class NodeTally:
             self.labels[split].update(dict(counts))
         if len(self.classes) > MAX_CLASSES:
             raise InputError(
-                f"Column '{self._label_column}' has over {MAX_CLASSES:,} distinct labels, which is the limit "
-                "for classes (data.target)."
+                f"{name_column(self._data, self._data.columns.label)} has over {MAX_CLASSES:,} distinct "
+                f"labels (such as {', '.join(describe(self.classes[:5]))}), which is the limit for "
+                "data.target=classes. Group them, or name another column with data.columns.label."
             )
         for name, values in found["categories"].items():
             self.categories[name].update(values)
             if len(self.categories[name]) > MAX_CATEGORIES:
+                examples = ", ".join(describe(sorted(self.categories[name])[:5]))
                 raise InputError(
-                    f"Column '{name}' has over {MAX_CATEGORIES:,} distinct values, which is the limit for "
-                    "a category. Group them, or take the column out of data.columns.features."
+                    f"{name_column(self._data, name)} has over {MAX_CATEGORIES:,} distinct values (such as "
+                    f"{examples}), which is the limit for a category. Group them, or "
+                    "take the column out of data.columns.features."
                 )
 
     @property
@@ -75,7 +86,7 @@ class NodeSpill:
         """Columns that are not given are null."""
         plan, names, nulls = self._plan, self._plan.data.columns, pa.nulls(len(ids))
         keys = keys_of(ids)
-        label_type = _STORED_LABEL_TYPES[kind_of(pa.type_for_alias(plan.schema.label_type or "int64"))]
+        label_type = _STORED_LABEL_TYPES[kind_of(type_named(plan.schema.label_type or "int64"))]
         labels = names_or_numbers(columns.get(names.label, nulls), names.label, LABEL_FIX).cast(label_type)
         splits = (
             read_splits(columns[names.split], names.split) if names.split in columns else hashed_splits(keys)
@@ -140,9 +151,10 @@ def scan_nodes(builder: Builder, task: int, spans: list[Span]) -> dict[str, Any]
     for file, first_row, columns in read_batches(
         spans, plan.schema.column_names(plan.data), batch_rows(plan)
     ):
+        ids = None
         try:
             ids = read_ids(columns[id_column], id_column)
             spill.add(ids, read_numbers(columns, plan.schema.features, largest), columns)
         except BadRows as bad:
-            problems.append(bad.problem(file, first_row))
+            problems.append(bad.problem(file, first_row, ids))
     return spill.finish(problems)

@@ -1,0 +1,80 @@
+"""The clean tables that tests vary, and short ways through the public API."""
+
+import itertools
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import lgcn_dist
+from tests.graphs import make_tables, matrix_of, prepared, with_column, write_tables
+
+NODES, EDGES = make_tables()
+X = matrix_of(NODES["features"])
+ONE_THREAD = {"cluster.workers": 1, "cluster.threads": 1, "cluster.device": "cpu"}
+QUICK = {"train.steps": 10, **ONE_THREAD}
+
+
+def changed(table, name, rows, kind=None):
+    """`rows` maps row numbers to their new values."""
+    values = [rows.get(row, value) for row, value in enumerate(table[name].to_pylist())]
+    return with_column(table, name, pa.array(values, kind))
+
+
+def renamed_ids(ids, nodes=NODES, edges=EDGES):
+    """Node n becomes ids[n]."""
+    for name in ("src", "dst"):
+        edges = with_column(edges, name, ids.take(edges[name]))
+    return with_column(nodes, "id", ids.take(nodes["id"])), edges
+
+
+def write(table, file, **options):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, file, **options)
+    return str(file)
+
+
+def column_by_id(table, name):
+    return dict(zip(table["id"].to_pylist(), table[name].to_pylist(), strict=True))
+
+
+def probabilities(predictions):
+    return np.array(predictions.sort_by("id")["probabilities"].to_pylist())
+
+
+class Jobs:
+    """Each call writes its tables and results to a new folder. `settings` may name other tables."""
+
+    def __init__(self, folder):
+        self._folders = (folder / f"job-{number}" for number in itertools.count())
+
+    def _settings(self, nodes, edges, settings):
+        folder = next(self._folders)
+        return [write_tables(folder, nodes, edges), {"output": folder / "run"}, *settings], folder / "run"
+
+    def graph(self, *settings, nodes=NODES, edges=EDGES):
+        return prepared(*self._settings(nodes, edges, settings)[0])
+
+    def shards(self, *settings, **tables):
+        """Holds the checksum of every stored array."""
+        return self.graph(*settings, **tables).manifest.shards
+
+    def train(self, *settings, nodes=NODES, edges=EDGES):
+        settings, run = self._settings(nodes, edges, settings)
+        return run, lgcn_dist.train(QUICK, *settings)
+
+    def predict(self, run, *settings, nodes=None, edges=EDGES):
+        folder = next(self._folders)
+        tables = {} if nodes is None else write_tables(folder, nodes, edges)
+        lgcn_dist.predict(run, ONE_THREAD, tables, *settings, output=folder / "predictions")
+        return pq.read_table(folder / "predictions")
+
+    def refusal(self, *settings, nodes=NODES, edges=EDGES):
+        """The message with which `train` refuses, leaving no graph and no model."""
+        settings, run = self._settings(nodes, edges, settings)
+        with pytest.raises(lgcn_dist.InputError) as error:
+            lgcn_dist.train(QUICK, *settings)
+        assert [path for name in ("graphs/*", "model", "result.json") for path in run.glob(name)] == []
+        print(error.value)
+        return str(error.value)
