@@ -85,6 +85,9 @@ class Location:
     def open(self, mode: str = "rb", **options: Any) -> IO[bytes]:
         if self.is_local and mode != "rb":
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        if not self.is_local and mode == "rb":
+            # Readers ask for large pieces. s3fs would add 50 MB to each, even to a table's first rows.
+            options.setdefault("cache_type", "none")
         return self.fs.open(self.path, mode, **options)
 
     def read_bytes(self) -> bytes:

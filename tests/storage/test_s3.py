@@ -3,6 +3,7 @@ import time
 import uuid
 
 import pytest
+from s3fs import S3File
 
 from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.storage import Location, claims
@@ -58,6 +59,15 @@ def test_what_another_client_writes_is_seen_at_once(folder):
     other = type(folder.fs)(skip_instance_cache=True)
     other.pipe({f"{folder.path}/a": b"newer", f"{folder.path}/b": b""})
     assert folder.names() == ["a", "b"] and (folder / "a").read_bytes() == b"newer"
+
+
+def test_a_read_fetches_no_more_than_it_asks_for(folder, monkeypatch):
+    (folder / "table").write_bytes(bytes(1000))
+    ranges = []
+    monkeypatch.setattr(S3File, "_fetch_range", lambda _, *ends: ranges.append(ends) or bytes(10))
+    with (folder / "table").open() as file:
+        file.read(10)
+    assert ranges == [(0, 10)]
 
 
 def test_appending_keeps_what_was_there(folder):
