@@ -49,7 +49,9 @@ def main():
         with tempfile.TemporaryDirectory(dir=args.folder) as output:
             peer = measure(args.dgl_python, "-c", PEER, tables, Path(output, "dgl"), PARTS)
             rounds["DGL"].append(peer._replace(seconds=float(peer.stdout.split()[-1])))
-            ours = measure(*COMMAND, "prepare", *data, f"data.partitions={PARTS}", f"output={output}", "--json")
+            ours = measure(
+                *COMMAND, "prepare", *data, f"data.partitions={PARTS}", f"output={output}", "--json"
+            )
             rounds["lgcn_dist"].append(ours)
 
     print("| | Seconds | Peak memory, GB | With mapped files, GB |\n|---|---|---|---|")

@@ -52,7 +52,9 @@ def main():
         stored = sum(file.stat().st_size for file in (run / "graphs").rglob("*"))
         print(f"\n{graph['edges']:,} edges in {graph['partitions']} shards, {stored / 1e9:.2f} GB on disk")
         print(f"cut {graph['edge_cut']:.3f}, balance {graph['balance']}")
-        print(f"{last['step']} steps in {last['elapsed']:.1f} s, test accuracy {result['test']['accuracy']:.3f}")
+        print(
+            f"{last['step']} steps in {last['elapsed']:.1f} s, test accuracy {result['test']['accuracy']:.3f}"
+        )
         print(f"{predicted['rows']:,} predictions")
     finally:
         shutil.rmtree(run)

@@ -15,6 +15,7 @@ from lgcn_dist.graph.shard import Shard
 from lgcn_dist.handles import Handle
 from lgcn_dist.ops.rows import Column, Draw, Pick, Ragged, gather, group_by, offsets_of
 from lgcn_dist.storage.scratch import Scratch
+from lgcn_dist.tables.values import given_back
 
 
 class State(NamedTuple):
@@ -120,12 +121,10 @@ class GraphReader:
     def ids(self, nodes: np.ndarray) -> pa.Array:
         """The user's ids, in the type that they came in."""
         (ids,) = self.read(["id"], nodes)
-        kind = pa.type_for_alias(self.manifest.id_type)
         if isinstance(ids, Ragged):
-            return pa.Array.from_buffers(pa.large_binary(), len(nodes), [None, *map(pa.py_buffer, ids)]).cast(
-                kind
-            )
-        return pa.array(ids).cast(kind)
+            text = pa.Array.from_buffers(pa.large_binary(), len(nodes), [None, *map(pa.py_buffer, ids)])
+            return given_back(text, self.manifest.id_type)
+        return given_back(pa.array(ids), self.manifest.id_type)
 
     def write_state(self, state: State, nodes: np.ndarray, rows: np.ndarray) -> None:
         self.state(state)[nodes - self.host_nodes.start] = rows

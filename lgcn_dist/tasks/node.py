@@ -11,13 +11,14 @@ from torch.nn.functional import cross_entropy
 from lgcn_dist.graph.manifest import Label
 from lgcn_dist.graph.reader import GraphReader
 from lgcn_dist.tables.predictions import vectors
+from lgcn_dist.tables.values import given_back
 from lgcn_dist.tasks.scores import ClassCounts
 
 
 class NodeClassification:
     def __init__(self, graph: GraphReader, classes: Sequence[Label], label_type: str) -> None:
         self._graph = graph
-        self._classes = pa.array(classes).cast(pa.type_for_alias(label_type))
+        self._classes = given_back(pa.array(classes), label_type)
         # The graph's other classes are numbered after the model's, so they are never predicted.
         numbers = {label: number for number, label in enumerate(classes)}
         in_graph = graph.manifest.labels.classes
