@@ -143,15 +143,9 @@ def _build(
     claim.verify()
     (folder / MANIFEST).write_bytes(manifest.model_dump_json().encode())
     work.remove()
-    cleaned = "".join(f"; {n:,} {what.replace('_', ' ')}" for what, n in manifest.cleaned.items() if n)
-    took = time.monotonic() - began
-    log.info(
-        "Prepared %d shards in %.1f s, cutting %.1f%% of edges%s",
-        partitions,
-        took,
-        100 * manifest.edge_cut,
-        cleaned,
-    )
+    facts = [f"{n:,} {what.replace('_', ' ')}" for what, n in manifest.cleaned.items() if n]
+    facts += [f"{partitions} shards cut {manifest.edge_cut:.1%} of the edges"] * (partitions > 1)
+    log.info("; ".join([f"Prepared in {time.monotonic() - began:.1f} s", *facts]))
 
 
 def prepare(config: Config) -> PrepareResult:

@@ -61,7 +61,9 @@ class SavedRun:
     @property
     def sources(self) -> list[Location]:
         """What the job reads."""
-        graphs = [self._store / name for name in self._store.names() if (self._store / name / CLAIMS).exists()]
+        graphs = [
+            self._store / name for name in self._store.names() if (self._store / name / CLAIMS).exists()
+        ]
         tables = map(Location.of, self._config.data.edges + self._config.data.nodes)
         return [self.folder.model, self.folder.checkpoints, *graphs, *tables]
 

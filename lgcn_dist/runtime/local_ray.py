@@ -5,15 +5,16 @@ import os
 import secrets
 import signal
 import site
+import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from unittest import mock
 
 import psutil
 
+from lgcn_dist.runtime import watchdog
 from lgcn_dist.runtime.cluster import Host
 from lgcn_dist.storage.scratch import Scratch
 
@@ -26,7 +27,6 @@ _PRIVATE = {
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for each process, because Ray caches it
 }
 _OBJECT_STORE_BYTES = 256 << 20  # for each worker; only sub-graphs' structure and weights pass through it
-_GRACE_SECONDS = 3
 
 
 def ray_is_running() -> bool:
@@ -56,30 +56,15 @@ def ray_home() -> Iterator[None]:
         yield
 
 
-def _end_ray(others: set[psutil.Process], roots: set[psutil.Process]) -> None:
+def _end_ray(others: set[psutil.Process], started: set[psutil.Process]) -> None:
     import ray
 
-    # Without roots, Ray was interrupted while starting.
-    family = roots or set(psutil.Process().children()) - others
-    for root in list(family):
-        with suppress(psutil.NoSuchProcess):
-            family.update(root.children(recursive=True))
+    # Nothing is on record if Ray was interrupted while starting.
+    family = watchdog.with_descendants(started or set(psutil.Process().children()) - others)
     try:
         ray.shutdown()
     finally:
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while any(map(_is_alive, family)) and time.monotonic() < deadline:
-            time.sleep(0.01)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+        watchdog.end(family)
 
 
 @contextmanager
@@ -88,8 +73,8 @@ def local_ray(host: Host, workers: int) -> Iterator[None]:
         actor_environment = cleanup.enter_context(private_environment())
         import ray
 
-        others, roots = set(psutil.Process().children()), set[psutil.Process]()
-        cleanup.callback(_end_ray, others, roots)
+        others, started = set(psutil.Process().children()), set[psutil.Process]()
+        cleanup.callback(_end_ray, others, started)
         on_terminate = signal.getsignal(signal.SIGTERM)
         with ray_home():
             ray.init(
@@ -101,7 +86,11 @@ def local_ray(host: Host, workers: int) -> Iterator[None]:
                 logging_level=logging.ERROR,
                 runtime_env={"env_vars": actor_environment},
             )
-        roots.update(set(psutil.Process().children()) - others)
+        started.update(watchdog.with_descendants(set(psutil.Process().children()) - others))
+        command = [sys.executable, "-P", watchdog.__file__, *(str(process.pid) for process in started)]
+        guard = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        cleanup.callback(guard.communicate)
+        cleanup.callback(guard.kill)
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray has put in its own
         yield

@@ -64,7 +64,7 @@ class Seating:
         if config.samplers == "auto":
             config = config.replace(samplers=len(host_of_rank) * max(1, min(cpus // 4, 4)))
         if config.threads == "auto":
-            config = config.replace(threads=max(1, min(cpus - cpus // 4, _MOST_THREADS)))
+            config = config.replace(threads=max(1, min(cpus, _MOST_THREADS)))
         return cls(cluster, config, host_of_rank)
 
     @property

@@ -32,6 +32,8 @@ def _open_parquet(location: Location) -> Iterator[pq.ParquetFile]:
                 file, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
             )
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        if isinstance(error, PermissionError):
+            raise InputError(f"No permission to read {location}.") from None
         if isinstance(error, OSError) and error.errno is not None and not location.is_local:
             raise  # the store failed, not the file
         reason = " ".join(str(error).split()).rstrip(".")

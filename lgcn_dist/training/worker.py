@@ -98,7 +98,11 @@ class Worker:
         self._network.train()
         self._trainer.data_wait = 0.0
         rows_before = self._graph.rows_read.copy()
+        # Sampling and fetching need cores too, and a step stalls whenever one of its threads loses its own.
+        threads = self._seat.threads
+        torch.set_num_threads(max(1, threads * 3 // 4))
         losses = torch.stack([self._trainer.step(self._loader) for _ in range(steps)])
+        torch.set_num_threads(threads)
         is_finite = all(bool(values.isfinite().all()) for values in (losses, *self._network.parameters()))
         return StepReport(
             losses.tolist(), is_finite, self._trainer.data_wait, self._graph.rows_read - rows_before

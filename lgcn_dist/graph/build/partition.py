@@ -19,6 +19,8 @@ from lgcn_dist.ops.rows import Ragged, group_by, offsets_of
 
 _CLUSTERS_PER_SHARD = 40
 _CLUSTERING_ROUNDS = 5
+_FEW_MOVES = 0.005  # a round that moves a smaller share of the nodes is the last
+_NEARLY_EVEN = 0.005
 _MOST_CLUSTERS = 200_000
 _MOST_CLUSTER_EDGES = 1_000_000
 _METIS_BUDGET = 2_000_000  # edges over all tries
@@ -75,18 +77,13 @@ def _cluster(stream: _Stream) -> tuple[np.ndarray, int]:
         clusters[rows.nodes] = np.arange(rows.nodes.start, rows.nodes.stop)
         weights[rows.nodes] = rows.loads.mean(axis=1)
     for turn in range(_CLUSTERING_ROUNDS):
-        for rows in stream:
-            offsets, neighbors = rows.edges
-            join_clusters(
-                rows.first,
-                offsets,
-                neighbors,
-                rows.loads.mean(axis=1),
-                1 / _CLUSTERS_PER_SHARD,
-                turn,
-                clusters,
-                weights,
+        moves, limit = 0, 1 / _CLUSTERS_PER_SHARD
+        for first, (offsets, neighbors), _, loads in stream:
+            moves += join_clusters(
+                first, offsets, neighbors, loads.mean(axis=1), limit, turn, clusters, weights
             )
+        if moves < _FEW_MOVES * stream.nodes:
+            break
 
     in_use = stream.per_node("names", np.int32)
     for chunk in stream.chunks():
@@ -121,9 +118,10 @@ def _contract(stream: _Stream, clusters: np.ndarray, count: int) -> tuple[_Rows,
         return total
 
     pairs = np.empty(_MOST_CLUSTER_EDGES, np.int64)
-    crossing, rate = collect(1.0, pairs), 1.0
-    if crossing > len(pairs):
-        rate = 0.99 * len(pairs) / crossing
+    rate = min(1.0, 0.99 * len(pairs) / max(1, stream.edges))
+    crossing = collect(rate, pairs)
+    if rate < 1 and crossing < len(pairs) // 4:  # few edges cross, so there is room for a larger sample
+        rate = min(1.0, 0.9 * rate * len(pairs) / max(1, crossing))
         crossing = collect(rate, pairs)
     pairs = pairs[:crossing]
     pairs, weights = np.unique(np.concatenate([pairs, pairs << 32 | pairs >> 32]), return_counts=True)
@@ -139,11 +137,17 @@ def _refine(
     """A low penalty lets nodes trade places through full shards, and a high one then enforces balance."""
     loads = _sum_loads(graph, shards, count)
     for penalty in penalties:
-        for rows in graph:
-            move_nodes(
-                rows.first, *rows.edges, rows.edge_weights, rows.loads, slack, penalty, shards, loads
-            )
+        moves = sum(
+            move_nodes(rows.first, *rows.edges, rows.edge_weights, rows.loads, slack, penalty, shards, loads)
+            for rows in graph
+        )
+        if moves < _FEW_MOVES * len(shards) and (_excess(loads, slack) < _NEARLY_EVEN).all():
+            break
     return loads
+
+
+def _excess(loads: np.ndarray, slack: np.ndarray) -> np.ndarray:
+    return np.maximum(np.abs(loads - 1) - slack, 0) * loads.any(axis=0)  # there may be no seeds or edges
 
 
 class _Split(NamedTuple):
@@ -160,15 +164,19 @@ def _split_clusters(coarse: _Rows, count: int, edge_weight: float, slack: np.nda
     owners = np.arange(len(coarse.loads)).repeat(np.diff(coarse.edges.offsets))
     penalties = edge_weight / count * np.geomspace(0.1, 10, 12)
     splits = []
-    for attempt in range(np.clip(_METIS_BUDGET // (len(owners) + count * len(coarse.loads)), 1, _MOST_METIS_TRIES)):
-        mixture = np.array([(1, 1, 0.2), (1, 2, 0.2), (2, 1, 0.2)][attempt % 3]) * (slack.min() / slack) ** 0.5
+    for attempt in range(
+        np.clip(_METIS_BUDGET // (len(owners) + count * len(coarse.loads)), 1, _MOST_METIS_TRIES)
+    ):
+        mixture = (
+            np.array([(1, 1, 0.2), (1, 2, 0.2), (2, 1, 0.2)][attempt % 3]) * (slack.min() / slack) ** 0.5
+        )
         weights = np.ceil((coarse.loads * mixture).sum(axis=1) * 1e7 / count).astype(np.int64)
         options = pymetis.Options(seed=attempt, ufactor=40)
         found = pymetis.part_graph(
             count, adjacency, vweights=weights, eweights=coarse.edge_weights, options=options, recursive=False
         )
         shards = np.array(found.vertex_part, np.int32)
-        excess = np.maximum(np.abs(_refine([coarse], shards, count, slack, penalties) - 1) - slack, 0)
+        excess = _excess(_refine([coarse], shards, count, slack, penalties), slack)
         cut = coarse.edge_weights[shards[owners] != shards[coarse.edges.values]].sum()
         splits.append(_Split((cut + 2 * penalties[-1] * (excess**2).sum()) / edge_weight, shards, slack))
     return min(splits, key=lambda split: split.cost)

@@ -108,6 +108,8 @@ class Passes:
             (plan.work / stage).remove()
         shards = list(self._run("Writing shards", write_shard, [(nodes,) for nodes in _ranges(bounds)]))
 
+        (plan.work / "dealt").remove()
+
         edges = self._stored_edges // (1 if plan.data.directed else 2)
         return Manifest(
             fingerprint=self._inputs.fingerprint,

@@ -75,14 +75,14 @@ def crossing_edges(
     count: int,
 ) -> int:
     """Counts a share `rate` of the edges between clusters, and lists them in `found` while it has room."""
+    threshold = np.uint64(min(rate, 0.999999) * 2.0**64)
     for row in range(len(offsets) - 1):
         own, row_key = np.int64(clusters[first + row]), random_bits(0, first + row)
         for entry in range(offsets[row], offsets[row + 1]):
-            prefetch(clusters, neighbors[min(entry + _AHEAD, len(neighbors) - 1)])
+            if rate < 1 and random_bits(row_key, neighbors[entry]) >= threshold:
+                continue
             other = clusters[neighbors[entry]]
             if other != own and min(own, other) != NOWHERE:
-                if rate < 1 and random_below(row_key, neighbors[entry], 1 << 30) >= rate * (1 << 30):
-                    continue
                 if count < len(found):
                     found[count] = own << 32 | other
                 count += 1
@@ -90,7 +90,9 @@ def crossing_edges(
 
 
 @helper
-def _added_excess(shard_loads: np.ndarray, shard: int, loads: np.ndarray, row: int, slack: np.ndarray) -> float:
+def _added_excess(
+    shard_loads: np.ndarray, shard: int, loads: np.ndarray, row: int, slack: np.ndarray
+) -> float:
     """How much a shard's squared distance from even, beyond the slack, grows if it takes the node."""
     added = 0.0
     for kind in range(len(slack)):
