@@ -8,7 +8,6 @@ Each folder holds edges.parquet and nodes.parquet with ids from 0. METIS balance
 import argparse
 import logging
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -38,12 +37,10 @@ def compare(tables, shards, seed):
         data = {"nodes": f"{folder}/nodes", "edges": f"{folder}/edges", "partitions": shards}
         pq.write_table(pa.table(columns | {name: nodes[name] for name in ("label", "split")}), data["nodes"])
         pq.write_table(pa.table({"src": src, "dst": dst}), data["edges"])
-        began = time.monotonic()
         ours = lgcn_dist.prepare(data=data, output=folder)
-        seconds = time.monotonic() - began
     cut, edge_balance = metis(src, dst, len(nodes), shards)
     balance = " / ".join(f"{least:.2f}–{most:.2f}" for least, most in ours["balance"].values())
-    return f"| {tables.name} | {cut:.1%} | {edge_balance:.2f} | {ours['edge_cut']:.1%} | {balance} | {seconds:.1f} |"
+    return f"| {tables.name} | {cut:.1%} | {edge_balance:.2f} | {ours['edge_cut']:.1%} | {balance} |"
 
 
 def main():
@@ -53,8 +50,8 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     logging.getLogger("lgcn_dist").setLevel(logging.WARNING)
-    print("| Graph | METIS: cut | Fullest shard: edges | Ours: cut | Nodes / edges / seeds | Seconds |")
-    print("|---|---|---|---|---|---|")
+    print("| Graph | METIS: cut | Fullest shard: edges | Ours: cut | Nodes / edges / seeds |")
+    print("|---|---|---|---|---|")
     for tables in args.tables:
         print(compare(tables, args.shards, args.seed), flush=True)
 
