@@ -10,7 +10,7 @@ from lgcn_dist.graph.manifest import Manifest
 from lgcn_dist.jobs.evaluate import score
 from lgcn_dist.jobs.run_folder import MetricsLog, RunFolder, TrainResult
 from lgcn_dist.jobs.signals import stop_requests
-from lgcn_dist.progress import progress
+from lgcn_dist.progress import log, progress
 from lgcn_dist.runtime.team import Team
 from lgcn_dist.sampling.schedule import Schedule
 from lgcn_dist.storage.claims import Claim
@@ -148,6 +148,7 @@ class Driver:
         return weights
 
     def _finish(self) -> TrainResult:
+        log.info("Scoring after %d steps", self._step)
         # No checkpoint holds this last validation, so a run that is later continued ends as if unbroken.
         if self._step % int(self._config.eval_every):
             self._validate()

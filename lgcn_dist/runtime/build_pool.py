@@ -17,6 +17,7 @@ _RESERVED_BYTES = 1200 << 20  # Ray's own processes and the driver
 _BUILDER_BYTES = 250 << 20  # a builder before any data
 _LEAST_TASK_BYTES = 100 << 20
 _AMPLE_TASK_BYTES = 400 << 20
+_SECONDS_BETWEEN_REPORTS = 5
 
 
 def builder_hosts(cluster: Cluster, config: ClusterConfig) -> tuple[list[int], int]:
@@ -65,7 +66,7 @@ class BuildPool:
                             builder,
                         )
                         started += 1
-                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    for future in wait(running, _SECONDS_BETWEEN_REPORTS, FIRST_COMPLETED).done:
                         number, builder = running.pop(future)
                         finished[number] = future.result()
                         free.append(builder)

@@ -26,9 +26,16 @@ def locked(path: str | Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
         os.close(descriptor)
 
 
+def _default_parent() -> str:
+    # /tmp is often kept in memory, where spilling would defeat the budget.
+    return (
+        "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
+    )
+
+
 def sweep(parent: str | Path | None = None) -> None:
     """Removes the scratch folders that no live process holds, those of killed jobs included."""
-    for folder in Path(parent or tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+    for folder in Path(parent or _default_parent()).glob(f"{_PREFIX}*"):
         with suppress(OSError), locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
             shutil.rmtree(folder)
 
@@ -43,10 +50,10 @@ def require_disk(path: str | Path, needed: int, purpose: str, fix: str) -> None:
 
 
 class Scratch:
-    """A folder under TMPDIR. Processes on one host that give the same name share it."""
+    """A folder under TMPDIR or /var/tmp. Processes on one host that give the same name share it."""
 
     def __init__(self, name: str, parent: str | None = None) -> None:
-        self.path = Path(parent or tempfile.gettempdir(), _PREFIX + name)
+        self.path = Path(parent or _default_parent(), _PREFIX + name)
         while True:
             self.path.mkdir(mode=0o700, exist_ok=True)
             # Another job's sweep may remove the folder before the lock is ours.

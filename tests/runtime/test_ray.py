@@ -1,6 +1,8 @@
 """Jobs on Ray actors with DDP. One embedded Ray serves the whole module."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +59,14 @@ def test_predictions_agree_for_one_and_two_workers(in_process_run, tmp_path):
     assert one["id"] == two["id"]
     for name in ("probabilities", "embedding"):
         np.testing.assert_allclose(matrix_of(one[name]), matrix_of(two[name]), rtol=0, atol=1e-5)
+
+
+def test_the_entry_script_joins_the_cluster_that_it_runs_in(in_process_run, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", sys.modules["ray"].get_runtime_context().gcs_address)
+    command = [sys.executable, EXAMPLES.parent / "cluster" / "submit.py", "evaluate", in_process_run]
+    done = subprocess.run([*command, "cluster.workers=5"], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "needs 5 CPUs, and the cluster has 4" in done.stderr
 
 
 def first_gradient(run):
