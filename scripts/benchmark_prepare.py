@@ -59,8 +59,7 @@ def main():
     ratios = [theirs / own for theirs, own in zip(*medians, strict=True)]
     for name, figures in zip([*rounds, "Ratio"], [*medians, ratios], strict=True):
         print(f"| {name} | {' | '.join(f'{figure:.2f}' for figure in figures)} |")
-    print("\nDGL:", *(line for line in peer.stdout.splitlines() if "cuts" in line))
-    print("lgcn_dist:", {key: json.loads(ours.stdout)[key] for key in ("edge_cut", "balance")})
+    print("\nlgcn_dist:", {key: json.loads(ours.stdout)[key] for key in ("edge_cut", "balance")})
 
 
 if __name__ == "__main__":

@@ -3,20 +3,38 @@
 import ctypes
 import math
 import platform
+import weakref
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 _ALIGNMENT = 64
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_SPARED_SIZES = range(16 << 20, 256 << 20)  # allocators give buffers this large straight back to the system
+_spares: deque[np.ndarray] = deque(maxlen=2)
+
+
+def _large_buffer(size: int) -> np.ndarray:
+    """A spare buffer if one fits. It becomes spare again when the last view of it is gone."""
+    for _ in range(len(_spares)):
+        with suppress(IndexError):  # another thread took the last
+            if size <= len(buffer := _spares.popleft()) <= 1.25 * size:
+                break
+            _spares.append(buffer)
+    else:
+        buffer = np.empty(size, np.uint8)
+    lease = np.frombuffer(buffer.data, np.uint8)  # views keep this alive, and not just the buffer
+    weakref.finalize(lease, _spares.append, buffer)
+    return lease
 
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
     """numpy asks for huge pages, unlike torch. BLAS rounds reproducibly only at a fixed alignment."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    raw = _large_buffer(size + _ALIGNMENT) if size in _SPARED_SIZES else np.empty(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
 
@@ -37,4 +55,5 @@ def reusing_freed_memory() -> Iterator[None]:
         libc.mallopt(_M_MMAP_MAX, 65536)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        _spares.clear()
         libc.malloc_trim(0)

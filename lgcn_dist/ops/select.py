@@ -83,12 +83,14 @@ def _backward_kernel(k: int) -> Callable[..., None]:
         for row in range(len(indptr) - 1):
             first, degree = indptr[row], indptr[row + 1] - indptr[row]
             place, grad_place = row * k * width, (row * (k + 1) + 1) * width
-            if degree > 2 * LANES:  # visiting the k chosen values is cheaper than visiting the neighbours
-                for offset in range(0, k * width, width):
-                    for channel in range(start, stop):
-                        slot = slots[place + offset + channel]
-                        if slot != _PADDING:
-                            out[indices[first + slot], channel] += grad[grad_place + offset + channel]
+            if degree >= k:  # visiting the k chosen values is then cheaper than visiting the neighbours
+                for rank in range(k):
+                    # Unsigned indices spare numba's test for negative ones.
+                    at, grad_at = np.uint64(place + rank * width), np.uint64(grad_place + rank * width)
+                    for column in range(np.uint64(start), np.uint64(stop)):
+                        if slots[at + column] != _PADDING:
+                            source = np.uint32(indices[np.uint64(first + slots[at + column])])
+                            out[source, column] += grad[grad_at + column]
                 continue
             for channel in range(start, stop, LANES):
                 lanes = stop - channel

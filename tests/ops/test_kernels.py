@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from lgcn_dist.ops.conv import grid_conv
-from lgcn_dist.ops.csr import Csr
+from lgcn_dist.ops.csr import Csr, new_tensor
 from lgcn_dist.ops.dropout import dropout
 from lgcn_dist.ops.random import permute
 from lgcn_dist.ops.spmm import spmm, spmm_plain
@@ -75,3 +75,15 @@ def test_an_error_on_another_thread_is_raised(two_threads):
 
     with pytest.raises(MemoryError):
         over_columns(fail_on_the_second_half, 64, 10**6)
+
+
+def test_a_large_buffer_is_reused_only_when_no_view_of_it_is_left():
+    shape = (5 << 20,)
+    first = new_tensor(shape)
+    address, view = first.data_ptr(), first[7:].numpy()[3:]
+    del first
+    second = new_tensor(shape)
+    assert second.data_ptr() != address
+    del view
+    assert new_tensor(shape).data_ptr() == address
+    assert address % 64 == 0
