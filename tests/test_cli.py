@@ -28,7 +28,7 @@ def run(*args):
 
 
 def as_overrides(settings):
-    return [f"{key}={value}" for key, value in settings.items()]
+    return [f"{key}={'null' if value is None else value}" for key, value in settings.items()]
 
 
 def wait_until(condition, seconds=120):
@@ -86,7 +86,7 @@ def test_the_demo_runs_on_loopback_alone_and_leaves_no_process(tmp_path, descend
 def test_ctrl_c_and_sigkill_leave_no_process_and_the_run_resumes_bit_for_bit(
     tmp_path, small_data, descendants
 ):
-    settings = {**small_data, "cluster.workers": 2, "sampler.fanout": 4, "train.patience": "null"}
+    settings = {**small_data, "cluster.workers": 2, "sampler.fanout": 4, "train.patience": None}
     output, metrics = tmp_path / "broken", tmp_path / "broken" / "metrics.jsonl"
 
     def start_and_pass_step(step):
