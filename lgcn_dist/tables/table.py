@@ -134,6 +134,7 @@ class Table:
 
     def _stamp(self) -> list[int]:
         """On S3 the ETag. The rest of what a server tells of a file can vary between two requests."""
+
         def of_file(file: Location) -> str:
             try:
                 return file.fs.checksum(file.path)
