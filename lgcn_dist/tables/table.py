@@ -132,12 +132,12 @@ class Table:
         self.files = [file for file in _describe_files(self.locations) if sum(file.group_rows)]
         self.rows = sum(sum(file.group_rows) for file in self.files)
 
-    def _stamp(self) -> list[int]:
+    def _stamp(self) -> list[str]:
         """On S3 the ETag. The rest of what a server tells of a file can vary between two requests."""
 
         def of_file(file: Location) -> str:
             try:
-                return file.fs.checksum(file.path)
+                return str(file.fs.checksum(file.path))
             except FileNotFoundError:
                 raise InputError(
                     f"{self.setting}: {file} is a broken link, or was removed while the table was being read."
