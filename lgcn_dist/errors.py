@@ -16,7 +16,7 @@ class InputError(LgcnError):
 
 
 class Diverged(LgcnError):
-    """The loss is no longer a number."""
+    """The loss is NaN or infinite."""
 
     retry = False
 

@@ -147,6 +147,10 @@ class ClusterConfig(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     memory: ByteSize | None = None
 
+    @property
+    def is_this_machine(self) -> bool:
+        return self.address in (None, "local")
+
     @model_validator(mode="after")
     def _enough_memory(self) -> Self:
         if self.memory is not None and self.memory < MIN_MEMORY:

@@ -34,6 +34,10 @@ class ShardInfo(BaseModel):
     cut_edges: int
     arrays: dict[str, StoredArray]
 
+    @property
+    def training_nodes(self) -> int:
+        return self.arrays[TRAINING_NODES].shape[0]
+
 
 class FeatureInfo(BaseModel):
     columns: list[FeatureColumn]
@@ -97,7 +101,7 @@ class Manifest(BaseModel):
         loads = {
             "nodes": [shard.nodes for shard in self.shards],
             "edges": [shard.edges for shard in self.shards],
-            "train": [shard.arrays[TRAINING_NODES].shape[0] for shard in self.shards],
+            "train": [shard.training_nodes for shard in self.shards],
         }
         return {
             name: [end(load) * len(load) / sum(load) if any(load) else 1.0 for end in (min, max)]

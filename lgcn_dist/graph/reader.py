@@ -50,7 +50,7 @@ class GraphReader:
         self._own = access.shards_by_host[access.here]
         self._shards = [Shard(access.graph, index, self.scratch) for index in self._own]
         self.host_nodes = range(self.manifest.bounds[self._own.start], self.manifest.bounds[self._own.stop])
-        self._train_bounds = offsets_of([s.arrays[TRAINING_NODES].shape[0] for s in self.manifest.shards])
+        self._train_bounds = offsets_of([shard.training_nodes for shard in self.manifest.shards])
         self._columns: dict[Name, list[Column]] = {}
         self._states: dict[State, np.ndarray] = {}
         self._hot_nodes = np.empty(0, np.int32)

@@ -150,7 +150,7 @@ def _build(
 
 def prepare(config: Config) -> PrepareResult:
     inputs, store, check = Inputs(config.data), store_of(config), label_check(config)
-    remote = config.cluster.address not in (None, "local")
+    remote = not config.cluster.is_this_machine
     graph = None if remote else find_graph(store, inputs.fingerprint, config.data.partitions)
     reused = graph is not None
     if graph is None:

@@ -22,9 +22,6 @@ class Csr(NamedTuple):
     def row_of_entries(self) -> Tensor:
         return torch.repeat_interleave(self.indptr.diff(), output_size=len(self.indices))
 
-    def to(self, device: torch.device) -> "Csr":
-        return Csr(self.indptr.to(device), self.indices.to(device))
-
 
 def runs_compiled(x: Tensor) -> bool:
     """Whether the numba kernels take `x`. Other devices and float64 use the plain torch versions."""

@@ -43,7 +43,7 @@ def _this_machine(config: ClusterConfig) -> tuple[Host, ClusterConfig]:
 
 def check_placement(config: ClusterConfig) -> None:
     """Refuses what this machine cannot run, before anything is started or written."""
-    if config.address in (None, "local") and not ray_is_running():
+    if config.is_this_machine and not ray_is_running():
         _this_machine(config)
 
 
@@ -74,7 +74,7 @@ def open_cluster(config: ClusterConfig) -> Iterator[tuple[Cluster, ClusterConfig
         sweep()
         cluster: Cluster
         own_host = None
-        if config.address in (None, "local") and not (ray_is_running() and _wants_ray(config)):
+        if config.is_this_machine and not (ray_is_running() and _wants_ray(config)):
             own_host, config = _this_machine(config)
         if own_host and not _wants_ray(config):
             cluster = InProcess(own_host)
