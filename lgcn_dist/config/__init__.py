@@ -7,6 +7,7 @@ from lgcn_dist.config.schema import (
     Config,
     DataConfig,
     ModelConfig,
+    RetrainConfig,
     SamplerConfig,
     TrainConfig,
 )
@@ -17,6 +18,7 @@ __all__ = [
     "Config",
     "DataConfig",
     "ModelConfig",
+    "RetrainConfig",
     "SamplerConfig",
     "Source",
     "TrainConfig",

@@ -146,6 +146,9 @@ class ClusterConfig(Section):
     threads: Annotated[int, Field(ge=1, le=1024)] | Auto = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     memory: ByteSize | None = None
+    restarts: Annotated[int, Field(ge=0)] = 3
+    min_workers: Count | None = None
+    timeout: Annotated[float, Field(gt=0)] = 300
 
     @property
     def is_this_machine(self) -> bool:
@@ -158,6 +161,13 @@ class ClusterConfig(Section):
         return self
 
 
+class RetrainConfig(Section):
+    tolerance: Annotated[float, Field(ge=0)] = 0.01
+    min_validation: Count = 50
+    keep: Annotated[int, Field(ge=2)] = 5
+    warm_start: bool = True
+
+
 class Config(Section):
     output: Url | None = None
     seed: Annotated[int, Field(ge=0)] = 0
@@ -167,6 +177,7 @@ class Config(Section):
     sampler: SamplerConfig = SamplerConfig()
     train: TrainConfig = TrainConfig()
     cluster: ClusterConfig = ClusterConfig()
+    retrain: RetrainConfig = RetrainConfig()
 
     @model_validator(mode="after")
     def _one_fanout_per_hop(self) -> Self:

@@ -10,6 +10,7 @@ from lgcn_dist.training.checkpoints import Checkpoint
 _FREE = (
     "output",
     "cluster.",
+    "retrain.",
     "train.steps",
     "train.checkpoint_every",
     "data.edges",

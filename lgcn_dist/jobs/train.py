@@ -1,6 +1,6 @@
 """`train`: prepares if needed, trains and evaluates."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from lgcn_dist.config import Config
@@ -16,11 +16,18 @@ from lgcn_dist.runtime.team import Seating, assemble_team
 from lgcn_dist.sampling.schedule import Schedule
 from lgcn_dist.storage.claims import Claim
 from lgcn_dist.tables.inputs import Inputs
-from lgcn_dist.training.checkpoints import Checkpoint, TrainState
+from lgcn_dist.training.checkpoints import Checkpoint, SavedModel, TrainState
 from lgcn_dist.training.model_card import ModelCard
 
+Start = Callable[[ModelCard], SavedModel]
+"""Takes the card that fits the graph, and gives the model to begin with. Empty weights start cold."""
 
-def train(config: Config) -> TrainResult:
+
+def _cold(card: ModelCard) -> SavedModel:
+    return SavedModel(card, b"")
+
+
+def train(config: Config, start: Start = _cold) -> TrainResult:
     if config.output is None:
         raise InputError("output is not set. Name a folder for the run, such as output=runs/first.")
     run = RunFolder(config.output)
@@ -34,13 +41,13 @@ def train(config: Config) -> TrainResult:
             settled, found = plan_resume(run, config, inputs.fingerprint)
             if not isinstance(found, dict):
                 with run.reporting_status(claim):
-                    return _train(settled, inputs, run, claim, found or Checkpoint(TrainState()))
+                    return _train(settled, inputs, run, claim, found, start)
     log.info("%s is already trained", run.location)
     return found
 
 
 def _train(
-    config: Config, inputs: Inputs, run: RunFolder, claim: Claim, checkpoint: Checkpoint
+    config: Config, inputs: Inputs, run: RunFolder, claim: Claim, checkpoint: Checkpoint | None, start: Start
 ) -> TrainResult:
     def check_labels(train_counts: Mapping[Any, int]) -> None:
         label_check(config)(train_counts)
@@ -65,7 +72,8 @@ def _train(
         )
         manifest = graph.manifest
         config = settle_defaults(config.replace(cluster=seating.config), manifest)
-        card = ModelCard.fit(config.model, manifest)
+        first = start(ModelCard.fit(config.model, manifest))
+        card, checkpoint = first.card, checkpoint or Checkpoint(TrainState(), first.weights)
         workers = len(seating.host_of_rank)
         schedule = Schedule(config.seed, manifest.split_size("train"), config.sampler.batch_size, workers)
         step = checkpoint.state.position.step

@@ -25,6 +25,10 @@ class ClassCounts:
             self.counts + other.counts, self.loss_sum + other.loss_sum, self.loss_rows + other.loss_rows
         )
 
+    @property
+    def examples(self) -> int:
+        return int(self.counts[0].sum())
+
     def scores(self) -> Scores:
         actual, predicted, correct = self.counts
         seen = actual + predicted > 0

@@ -17,6 +17,7 @@ from lgcn_dist.ops.memory import reusing_freed_memory
 from lgcn_dist.ops.random import derive_key
 from lgcn_dist.sampling.bfs import Bounds, bfs
 from lgcn_dist.sampling.schedule import Position, Schedule
+from lgcn_dist.storage import Location
 from lgcn_dist.tables.predictions import PredictionFolder, vectors
 from lgcn_dist.tasks.node import NodeClassification
 from lgcn_dist.tasks.scores import ClassCounts
@@ -26,6 +27,7 @@ from lgcn_dist.training.inference import Inference
 from lgcn_dist.training.loader import Loader, make_batch
 from lgcn_dist.training.model_card import ModelCard
 from lgcn_dist.training.reports import Seat, StepReport
+from lgcn_dist.training.seen import Seen, write_keys
 from lgcn_dist.training.trainer import Trainer, seed_torch
 
 _NO_NODES = np.empty(0, np.int32)
@@ -108,11 +110,20 @@ class Worker:
             losses.tolist(), is_finite, self._trainer.data_wait, self._graph.rows_read - rows_before
         )
 
-    def evaluate(self, split: str) -> ClassCounts:
-        nothing = self._task.count(_NO_NODES, torch.empty(0, 1))
-        return sum(
-            (self._task.count(nodes, output) for nodes, output, _ in self._inference.run(split)), nothing
-        )
+    def evaluate(self, split: str, leave_out: Sequence[Location] = ()) -> ClassCounts:
+        """`leave_out` are files that `record_training_examples` wrote, for this graph or another."""
+        total = self._task.count(_NO_NODES, torch.empty(0, 1))
+        seen = Seen(leave_out, self._graph.scratch)
+        for nodes, output, _ in self._inference.run(split):
+            fresh = ~seen.holds(self._task.keys(nodes)) if leave_out else np.ones(len(nodes), bool)
+            total += self._task.count(nodes[fresh], output[fresh])
+        return total
+
+    def record_training_examples(self, folder: Location, earlier: Sequence[Location]) -> list[Location]:
+        """Writes the keys of this worker's share of the training examples, less those in `earlier`."""
+        seat = self._seat
+        keys = self._task.training_keys(seat.rank, seat.workers)
+        return write_keys(keys, Seen(earlier, self._graph.scratch), folder, seat.rank)
 
     def predict(self, folder: PredictionFolder, embeddings: bool) -> int:
         return folder.write_parts(self._seat.rank, self._predictions(embeddings))
