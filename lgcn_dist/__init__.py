@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from lgcn_dist.jobs.evaluate import EvaluateResult
     from lgcn_dist.jobs.predict import PredictResult
     from lgcn_dist.jobs.prepare import PrepareResult
+    from lgcn_dist.jobs.retraining.retrain import RetrainResult
+    from lgcn_dist.jobs.retraining.rollback import RollbackResult
     from lgcn_dist.jobs.run_folder import TrainResult
 
 __all__ = [
@@ -34,6 +36,8 @@ __all__ = [
     "evaluate",
     "predict",
     "prepare",
+    "retrain",
+    "rollback",
     "train",
 ]
 
@@ -78,6 +82,23 @@ def train(*sources: Source, **settings: Any) -> TrainResult:
     from lgcn_dist.jobs import train
 
     return train.train(config)
+
+
+def retrain(*sources: Source, **settings: Any) -> RetrainResult:
+    """One round of scheduled retraining into the model folder `output`."""
+    from lgcn_dist.config import load_config
+
+    config = load_config(*sources, settings)
+    from lgcn_dist.jobs.retraining import retrain
+
+    return retrain.retrain(config)
+
+
+def rollback(models: _Path) -> RollbackResult:
+    """Makes the model folder's previous version current again."""
+    from lgcn_dist.jobs.retraining import rollback
+
+    return rollback.rollback(os.fspath(models))
 
 
 def evaluate(run: _Path, *sources: Source, **settings: Any) -> EvaluateResult:

@@ -31,7 +31,7 @@ Settings = Annotated[
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="data.* and cluster.* only.")
 ]
-Run = Annotated[str, typer.Argument(metavar="RUN", help="The output folder of `train`.")]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="The output folder of `train` or `retrain`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else, on stdout.")]
 Size = Annotated[int | None, typer.Option(help="For synthetic.")]
 
@@ -102,6 +102,21 @@ def prepare(settings: Settings = None, as_json: Json = False) -> None:
 def train(settings: Settings = None, as_json: Json = False) -> None:
     """Prepare if needed, train and evaluate. Run it again to resume."""
     _run(lambda: lgcn_dist.train(*settings or []), as_json)
+
+
+@app.command()
+def retrain(settings: Settings = None, as_json: Json = False) -> None:
+    """Train on new input, and promote the model if it is good enough."""
+    _run(lambda: lgcn_dist.retrain(*settings or []), as_json)
+
+
+@app.command()
+def rollback(
+    models: Annotated[str, typer.Argument(metavar="MODELS", help="The output folder of `retrain`.")],
+    as_json: Json = False,
+) -> None:
+    """Make the previous version current again."""
+    _run(lambda: lgcn_dist.rollback(models), as_json)
 
 
 @app.command()

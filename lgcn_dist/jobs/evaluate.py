@@ -1,33 +1,37 @@
 """`evaluate`: exact scores of a run's best model."""
 
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from lgcn_dist.config import Source
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import Label, Manifest
 from lgcn_dist.jobs.saved_run import SavedRun
 from lgcn_dist.runtime.team import Team
+from lgcn_dist.storage import Location
 from lgcn_dist.tasks.scores import Scores
 
 
 class EvaluateResult(TypedDict):
-    model_version: str
+    model_version: int | str
     classes: list[Label]
     val: Scores
     test: Scores
 
 
+def tally(team: Team, split: str, leave_out: Sequence[Location] = ()) -> Any:
+    """The task's counts, summed over the workers."""
+    first, *others = team.each("evaluate", split, leave_out)
+    return sum(others, first)
+
+
 def score(team: Team, manifest: Manifest, split: str) -> Scores:
     """None for a split without nodes."""
-    if not manifest.split_size(split):
-        return {}
-    first, *others = team.each("evaluate", split)
-    return sum(others, first).scores()
+    return tally(team, split).scores() if manifest.split_size(split) else {}
 
 
 def evaluate(url: str, sources: Sequence[Source]) -> EvaluateResult:
-    run = SavedRun(url, sources, labels_optional=False)
+    run = SavedRun(url, sources, for_prediction=False)
     classes = run.model.card.classes
     with run.running() as (team, graph):
         manifest = graph.manifest
@@ -41,4 +45,4 @@ def evaluate(url: str, sources: Sequence[Source]) -> EvaluateResult:
                 f"classes, such as {classes[:5]}."
             )
         val, test = score(team, manifest, "val"), score(team, manifest, "test")
-    return EvaluateResult(model_version=run.model.version, classes=classes, val=val, test=test)
+    return EvaluateResult(model_version=run.version, classes=classes, val=val, test=test)

@@ -14,7 +14,7 @@ from lgcn_dist.tables.predictions import PredictionFolder
 
 class PredictResult(TypedDict):
     output: str
-    model_version: str
+    model_version: int | str
     input_fingerprint: str
     classes: list[Label]
     rows: int
@@ -23,9 +23,9 @@ class PredictResult(TypedDict):
 def predict(
     url: str, sources: Sequence[Source], output: str, embeddings: bool, overwrite: bool
 ) -> PredictResult:
-    run = SavedRun(url, sources, labels_optional=True)
-    version = run.model.version
-    folder = PredictionFolder(Location.of(output), checksum(f"{version} {run.fingerprint} {embeddings}")[:12])
+    run = SavedRun(url, sources, for_prediction=True)
+    job = checksum(f"{run.model.version} {run.fingerprint} {embeddings}")[:12]
+    folder = PredictionFolder(Location.of(output), job)
     folder.check(overwrite, run.sources)
     with run.running() as (team, graph):
         log.info("Predicting for %s nodes", f"{graph.manifest.nodes:,}")
@@ -35,7 +35,7 @@ def predict(
         rows = sum(team.each("predict", folder, embeddings))
     result = PredictResult(
         output=str(folder.location),
-        model_version=version,
+        model_version=run.version,
         input_fingerprint=run.fingerprint,
         classes=run.model.card.classes,
         rows=rows,

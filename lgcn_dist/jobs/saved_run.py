@@ -1,13 +1,16 @@
-"""A trained run, opened to score or predict on its own graph or on another."""
+"""A trained run or a model folder's current version, opened to score or predict on any graph."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from lgcn_dist.config import Source, load_config, overrides_of
-from lgcn_dist.errors import InputError
+from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.graph.manifest import PreparedGraph
+from lgcn_dist.jobs.graph_uses import GraphUses
 from lgcn_dist.jobs.prepare import ensure_graph, find_graph, store_of
-from lgcn_dist.jobs.run_folder import RunFolder
+from lgcn_dist.jobs.retraining.model_folder import ModelFolder
+from lgcn_dist.jobs.run_folder import RunFolder, RunRecord
 from lgcn_dist.runtime.placement import check_placement, open_cluster
 from lgcn_dist.runtime.team import Seating, Team, assemble_team
 from lgcn_dist.storage import Location
@@ -16,20 +19,42 @@ from lgcn_dist.tables.inputs import Inputs
 from lgcn_dist.training.checkpoints import SavedModel
 
 
+class _Trained(NamedTuple):
+    model: SavedModel
+    record: RunRecord
+    version: int | str
+    folders: list[Location]
+    is_model_folder: bool
+
+
+def _open(url: str) -> _Trained:
+    models, run = ModelFolder(url), RunFolder(url)
+    if models.exists() and (current := models.current()):
+        info = current.info
+        began = RunRecord(info.config, info.round.input.fingerprint)
+        return _Trained(current.model, began, info.number, models.parts, is_model_folder=True)
+    record, model = run.record(), SavedModel.latest(run.model)
+    if record is None or model is None:
+        raise InputError(f"{run.location} holds no trained model. Give the output of `train` or `retrain`.")
+    return _Trained(model, record, model.version, [run.model, run.checkpoints], is_model_folder=False)
+
+
 class SavedRun:
     """Makes every check that needs no cluster."""
 
-    def __init__(self, url: str, sources: Sequence[Source], *, labels_optional: bool) -> None:
-        self.folder = RunFolder(url)
-        record, model = self.folder.record(), SavedModel.latest(self.folder.model)
-        if record is None or model is None:
-            raise InputError(f"{self.folder.location} holds no trained model. Give the output of `train`.")
+    def __init__(self, url: str, sources: Sequence[Source], *, for_prediction: bool) -> None:
+        model, record, self.version, self._folders, self._is_model_folder = _open(url)
         self.model = model
 
         overrides = overrides_of(sources)
         if fixed := [key for key in overrides if not key.startswith(("data.", "cluster."))]:
             raise InputError(f"{fixed[0]} was fixed by training. Only data.* and cluster.* can be set here.")
         names_tables = "data.edges" in overrides or "data.nodes" in overrides
+        if for_prediction and self._is_model_folder and not {"data.edges", "data.nodes"} <= overrides.keys():
+            raise InputError(
+                f"{Location.of(url)} is a model folder, whose own graph may be old. "
+                "Name the tables to predict on with data.edges and data.nodes."
+            )
         # The cluster that trained the model may be long gone, so only its memory budget carries over.
         inherited = {
             "output": url,
@@ -40,6 +65,7 @@ class SavedRun:
             inherited, {"data.partitions": "auto"} if names_tables else {}, overrides
         )
         self._store = store_of(config)
+        self._graphs = GraphUses(self._store)
         check_placement(config.cluster)
 
         is_own_graph = not any(
@@ -49,7 +75,7 @@ class SavedRun:
         if is_own_graph and (graph := find_graph(self._store, record.fingerprint, config.data.partitions)):
             self._source, self.fingerprint = graph, record.fingerprint
             return
-        self._source = inputs = Inputs(config.data, labels_optional=labels_optional)
+        self._source = inputs = Inputs(config.data, labels_optional=for_prediction)
         model.card.preprocessing.check_fits(inputs.schema.features, inputs.nodes.files[0].location)
         self.fingerprint = inputs.fingerprint
         if is_own_graph and self.fingerprint != record.fingerprint:
@@ -65,15 +91,21 @@ class SavedRun:
             self._store / name for name in self._store.names() if (self._store / name / CLAIMS).exists()
         ]
         tables = map(Location.of, self._config.data.edges + self._config.data.nodes)
-        return [self.folder.model, self.folder.checkpoints, *graphs, *tables]
+        return [*self._folders, self._graphs.marks, *graphs, *tables]
 
     @contextmanager
     def running(self) -> Iterator[tuple[Team, PreparedGraph]]:
-        with open_cluster(self._config.cluster) as (cluster, settings):
+        with (
+            self._graphs.reading(self.fingerprint, for_model_folder=self._is_model_folder),
+            open_cluster(self._config.cluster) as (cluster, settings),
+        ):
             seating, graph = Seating.reserve(cluster, settings), self._source
             if isinstance(graph, Inputs):
                 partitions, hosts = self._config.data.partitions, len(seating.hosts)
                 graph = ensure_graph(graph, self._store, partitions, cluster, settings, hosts, lambda _: None)
+                self._graphs.note_prepared()
+            elif not PreparedGraph.find(graph.location):
+                raise TryLater(f"{graph.location} has just been pruned.")
             with assemble_team(seating, graph, self.model.card) as team:
                 team.each("load_weights", self.model.weights)
                 yield team, graph

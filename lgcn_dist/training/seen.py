@@ -1,16 +1,37 @@
-"""The examples that a model has trained on, as files of sorted 64-bit keys."""
+"""The examples that a model has trained on, as files of sorted 64-bit keys named by their checksums."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from lgcn_dist.errors import LgcnError
 from lgcn_dist.storage import Location
+from lgcn_dist.storage.commits import checksum, file_checksum
 from lgcn_dist.storage.scratch import Scratch
+
+_SMALL_FILE_BYTES = 1 << 20
+_MOST_SMALL_FILES = 32
+
+
+def _check(file: Location, found_checksum: str) -> None:
+    if found_checksum != file.name:
+        raise LgcnError(f"{file} is damaged. Restore it from a copy, or choose a new output.")
+
+
+def _write(keys: np.ndarray, folder: Location) -> Location:
+    content = np.unique(keys).tobytes()
+    file = folder / checksum(content)
+    file.write_bytes(content)
+    return file
 
 
 class Seen:
     def __init__(self, files: Sequence[Location], scratch: Scratch) -> None:
-        self._parts = [np.memmap(scratch.local_copy(file), np.uint64, "r") for file in files]
+        self._parts = []
+        for file in files:
+            path = scratch.local_copy(file)
+            _check(file, file_checksum(Location.of(path)))
+            self._parts.append(np.memmap(path, np.uint64, "r"))
 
     def holds(self, keys: np.ndarray) -> np.ndarray:
         found = np.zeros(len(keys), bool)
@@ -20,9 +41,17 @@ class Seen:
 
 
 def write_keys(batches: Iterable[np.ndarray], known: Seen, folder: Location, rank: int) -> list[Location]:
-    files: list[Location] = []
-    for keys in batches:
-        if len(new := np.unique(keys[~known.holds(keys)])):
-            files.append(folder / f"{rank:04d}-{len(files):04d}")
-            files[-1].write_bytes(new.tobytes())
-    return files
+    fresh = (keys[~known.holds(keys)] for keys in batches)
+    return [_write(keys, folder / f"{rank:04d}") for keys in fresh if len(keys)]
+
+
+def merge_small(files: list[Location], folder: Location) -> list[Location]:
+    """Each round adds a few keys, and each file costs a descriptor and a search."""
+    small = [file for file in files if file.fs.size(file.path) < _SMALL_FILE_BYTES]
+    if len(small) <= _MOST_SMALL_FILES:
+        return files
+    contents = [file.read_bytes() for file in small]
+    for file, content in zip(small, contents, strict=True):
+        _check(file, checksum(content))
+    merged = _write(np.frombuffer(b"".join(contents), np.uint64), folder)
+    return [*(file for file in files if file not in small), merged]

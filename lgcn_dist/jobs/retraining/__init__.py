@@ -1,0 +1,1 @@
+"""Scheduled retraining into a model folder. docs/retraining.md describes it."""

@@ -1,0 +1,91 @@
+"""Whether an export is whole, judged against the ones before it, and how old it is."""
+
+import posixpath
+import re
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+from lgcn_dist.errors import InputError
+from lgcn_dist.jobs.retraining.records import InputState, TableState, now
+from lgcn_dist.storage import Location
+from lgcn_dist.tables.inputs import Inputs
+from lgcn_dist.tables.table import Table
+
+_LEAST_SHARE_OF_ROWS = 0.8
+_OVERRIDE = "Wait for the export to finish, or set data.allow_incomplete=true."
+
+
+def _tables(inputs: Inputs) -> dict[str, Table]:
+    return {table.setting: table for table in vars(inputs).values() if isinstance(table, Table)}
+
+
+def _root(url: str) -> Location:
+    """The folder that a URL names, or the one around its file or pattern."""
+    source = Location.of(url)
+    if source.fs.isdir(source.path):
+        return source
+    fixed = source.path if source.exists() else re.split(r"[*?\[]", source.path)[0]
+    return Location(source.fs, posixpath.dirname(fixed))
+
+
+def _has_success(table: Table, urls: list[str]) -> bool:
+    """Whether every file has a _SUCCESS beside it, or further up within the table."""
+    roots = list(map(_root, urls))
+
+    def parent(location: Location) -> Location:
+        return Location(location.fs, posixpath.dirname(location.path))
+
+    def is_marked(folder: Location) -> bool:
+        if (folder / "_SUCCESS").exists():
+            return True
+        above = parent(folder)
+        return above != folder and any(root.contains(above) for root in roots) and is_marked(above)
+
+    return all(map(is_marked, set(map(parent, table.locations))))
+
+
+def _modified(file: Location) -> datetime | None:
+    try:
+        return file.fs.modified(file.path).astimezone()
+    except NotImplementedError:
+        return None
+
+
+def describe_input(inputs: Inputs) -> InputState:
+    tables, fingerprint = _tables(inputs), inputs.fingerprint
+    inputs.check_unchanged()
+    with ThreadPoolExecutor(8) as pool:
+        files = (file for table in tables.values() for file in table.locations)
+        newest = max(filter(None, pool.map(_modified, files)), default=None)
+    states = {
+        setting: TableState(
+            rows=table.rows,
+            has_success=_has_success(table, getattr(inputs.data, setting.removeprefix("data."))),
+        )
+        for setting, table in tables.items()
+    }
+    age = round(max(0.0, (now() - newest).total_seconds()), 1) if newest else None
+    return InputState(fingerprint=fingerprint, age=age, tables=states)
+
+
+def check_complete(today: InputState, last: InputState, of_current: InputState) -> None:
+    for setting, table in today.tables.items():
+        if (before := last.tables.get(setting)) is None:
+            continue
+        if before.has_success and not table.has_success:
+            raise InputError(f"{setting} had a _SUCCESS file in the last round, and has none. {_OVERRIDE}")
+        # A rejected export with every row twice must not make the next one look short.
+        rows = min(before.rows, of_current.tables.get(setting, before).rows)
+        if table.rows < _LEAST_SHARE_OF_ROWS * rows:
+            raise InputError(f"{setting} shrank from {rows:,} rows to {table.rows:,}. {_OVERRIDE}")
+
+
+def check_stood_still(inputs: Inputs) -> None:
+    """Notices files that were added since `inputs` listed them, as well as those that changed."""
+    inputs.check_unchanged()
+    again = _tables(Inputs(inputs.data))
+    for setting, table in _tables(inputs).items():
+        if table.locations != again[setting].locations:
+            raise InputError(
+                f"{setting} gained files while it was being read. Run again when it is complete."
+            )

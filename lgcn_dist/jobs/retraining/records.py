@@ -1,0 +1,88 @@
+"""What a model folder stores about its rounds and versions."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from lgcn_dist.config import Config
+from lgcn_dist.graph.manifest import Label
+from lgcn_dist.tasks.scores import Scores
+
+FORMAT = 1
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class TableState(BaseModel):
+    rows: int
+    has_success: bool
+
+
+class InputState(BaseModel):
+    fingerprint: str
+    age: float | None  # seconds since the newest file was written, where the store tells
+    tables: dict[str, TableState]  # by setting
+
+
+class Comparison(BaseModel):
+    """Scores on the same validation examples. A model that is absent or cannot read the graph has none."""
+
+    metric: str
+    tolerance: float
+    examples: int
+    candidate: Scores
+    current: Scores = {}
+    baseline: Scores = {}
+
+
+class Round(BaseModel):
+    key: str  # stands for the input and the settings that shape a model
+    input: InputState
+    start: Literal["warm", "cold"]
+    lineage: list[int]  # the versions whose weights the candidate descends from, oldest first
+    steps: int
+    best_step: int
+    test: Scores
+    comparison: Comparison
+
+
+class Baseline(BaseModel):
+    """The model that the tolerance is counted from."""
+
+    version: int
+    seen: list[str]
+
+
+class Version(BaseModel):
+    format: int = FORMAT
+    number: int
+    time: datetime = Field(default_factory=now)
+    round: Round
+    config: Config
+    seen: list[str]  # files under seen/, of the examples that it and its ancestors trained on
+    baseline: Baseline
+
+
+class State(BaseModel):
+    kept: dict[int, str] = {}  # folders by version. The highest is current
+    last_version: int = 0
+    classes: list[Label] = []  # of all versions so far, withdrawn ones included
+    withdrawn: list[str] = []  # the keys of the rounds that were rolled back
+    last_round: Round | None = None
+
+    @property
+    def newest_first(self) -> list[int]:
+        return sorted(self.kept, reverse=True)
+
+
+class Record(BaseModel):
+    """One event, and the folder's state after it."""
+
+    format: int = FORMAT
+    time: datetime = Field(default_factory=now)
+    status: Literal["promoted", "rejected", "rolled_back"]
+    reason: str
+    state: State

@@ -1,0 +1,99 @@
+"""A new model that begins as an earlier one, on a graph with more classes, categories or null columns."""
+
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from lgcn_dist.errors import InputError
+from lgcn_dist.graph.manifest import Label
+from lgcn_dist.training.checkpoints import SavedModel
+from lgcn_dist.training.model_card import ModelCard, Preprocessing
+
+_STALE_SCALING = 4.0  # a column that moved by so many deviations, or such a factor, is scaled afresh
+_Shapes = dict[str, tuple[int, ...]]
+
+
+def _appended(old: list[Any], new: list[Any]) -> list[Any]:
+    return list(dict.fromkeys([*old, *new]))
+
+
+def with_earlier_classes(card: ModelCard, earlier: list[Label]) -> ModelCard:
+    if (earlier or card.classes) and set(earlier).isdisjoint(card.classes):
+        raise InputError(
+            f"The labels have the classes {card.classes[:5]}, and earlier versions have {earlier[:5]}, with "
+            "none in common. Check the label column, or choose a new output for another target."
+        )
+    return card.model_copy(update={"classes": _appended(earlier, card.classes)})
+
+
+def _extended(old: Preprocessing, new: Preprocessing) -> Preprocessing:
+    old_shift, old_scale, shift, scale = map(np.array, (old.shift, old.scale, new.shift, new.scale))
+    is_stale = (scale > 0) & (
+        (np.maximum(scale, old_scale) > _STALE_SCALING * np.minimum(scale, old_scale))
+        | (abs(shift - old_shift) * scale > _STALE_SCALING)
+    )
+    return new.model_copy(
+        update={
+            "shift": np.where(is_stale, shift, old_shift).tolist(),
+            "scale": np.where(is_stale, scale, old_scale).tolist(),
+            "nullable": _appended(old.nullable, new.nullable),
+            "vocabularies": list(map(_appended, old.vocabularies, new.vocabularies)),
+        }
+    )
+
+
+def _places_of_inputs(old: Preprocessing, new: Preprocessing) -> np.ndarray:
+    """Where each of the old inputs is among the new ones. Each group of inputs has grown at its end."""
+    old_sizes, sizes = ([len(p.scale), len(p.nullable), *map(len, p.vocabularies)] for p in (old, new))
+    starts = np.cumsum([0, *sizes[:-1]])
+    return np.concatenate([start + np.arange(size) for start, size in zip(starts, old_sizes, strict=True)])
+
+
+def _shapes(card: ModelCard) -> _Shapes:
+    import torch  # an unchanged round never comes here
+
+    from lgcn_dist.nn.models import build_model
+
+    with torch.random.fork_rng([]):
+        network = build_model(card.model, card.preprocessing.width, len(card.classes) or 1)
+    return {name: tuple(value.shape) for name, value in network.state_dict().items()}
+
+
+def _grow(weights: dict[str, np.ndarray], before: _Shapes, after: _Shapes, places: np.ndarray) -> bool:
+    """Moves the entries of each axis that grew to `places`. Zeros fill the rest, so no output changes."""
+    for name, shape in after.items():
+        for axis, (old_size, size) in enumerate(zip(before[name], shape, strict=True)):
+            if old_size == size:
+                continue
+            if name not in weights or not old_size == weights[name].shape[axis] == len(places):
+                return False
+            old = np.moveaxis(weights[name], axis, 0)
+            grown = np.zeros((size, *old.shape[1:]), old.dtype)
+            grown[places] = old
+            weights[name] = np.ascontiguousarray(np.moveaxis(grown, 0, axis))
+    return True
+
+
+def warm_start(earlier: SavedModel, card: ModelCard) -> SavedModel | None:
+    """`card` fits the new graph, and its classes begin with the earlier ones. None means a cold start."""
+    old = earlier.card
+
+    def reads(card: ModelCard) -> tuple[object, ...]:
+        return card.model.scaling, [(c.name, c.kind, c.width) for c in card.preprocessing.columns]
+
+    if reads(old) != reads(card):
+        return None
+    card = card.model_copy(update={"preprocessing": _extended(old.preprocessing, card.preprocessing)})
+    # One thing changes at a time, so an axis that grows is known to be the inputs' or the classes'.
+    same_sizes = card.model_copy(update={"preprocessing": old.preprocessing, "classes": old.classes})
+    more_inputs = card.model_copy(update={"classes": old.classes})
+    stored, first, second, third = map(_shapes, (old, same_sizes, more_inputs, card))
+    weights = safetensors.numpy.load(earlier.weights)
+    if (
+        stored == first
+        and _grow(weights, first, second, _places_of_inputs(old.preprocessing, card.preprocessing))
+        and _grow(weights, second, third, np.arange(len(old.classes)))
+    ):
+        return SavedModel(card, safetensors.numpy.save(weights))
+    return None
