@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Sequence
-from typing import Literal, Self
+from contextlib import ExitStack
+from typing import Any, Literal, Self
 
 import numpy as np
 import xxhash
@@ -22,18 +23,28 @@ def map_array(
 
 
 class ArrayWriter:
-    """Appends rows to a file. They all have the type and width of the first."""
+    """Appends rows to a file. They all have the type and width of the first.
+
+    The file appears only when it is whole. A second writer has the same bytes, and disturbs no reader.
+    """
 
     def __init__(self, location: Location) -> None:
-        self._file = location.open("wb")
+        self._location, self._writing = location, ExitStack()
+        self._file = self._writing.enter_context(location.writing())
         self._digest = xxhash.xxh3_128()
         self.rows = 0
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
+    def __exit__(self, *failure: Any) -> None:
+        try:
+            self._writing.__exit__(*failure)
+        except FileNotFoundError:  # the other writer finished first, and removed this draft
+            if not self._location.exists():
+                raise
+        if failure[0] is None:
+            self._location.remove_drafts()  # a killed builder's may be large
 
     def append(self, rows: np.ndarray) -> None:
         content = np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data

@@ -5,9 +5,8 @@ file beside it. A newcomer takes over at once from a released claim or a dead pr
 and otherwise when the pulse has stood still for one lease. No clocks are compared between hosts.
 """
 
-import errno
-import json
 import os
+import secrets
 import socket
 import threading
 import time
@@ -18,7 +17,7 @@ import psutil
 
 from lgcn_dist.errors import TryLater
 from lgcn_dist.progress import log
-from lgcn_dist.storage.location import Location
+from lgcn_dist.storage.location import Location, as_json
 
 LEASE_SECONDS = 20.0
 PULSE_SECONDS = 2.0
@@ -43,10 +42,10 @@ def _is_dead(holder: dict[str, Any]) -> bool:
 
 
 class Claim:
-    """Holds `folder` within a `with` block, or raises TryLater."""
+    """Holds `folder` within a `with` block, or raises TryLater. Only a `patient` one waits out a lease."""
 
-    def __init__(self, folder: Location) -> None:
-        self._folder = folder
+    def __init__(self, folder: Location, *, patient: bool = True) -> None:
+        self._folder, self._patient = folder, patient
         self._records = folder / CLAIMS
         self._stop = threading.Event()
         self._pulse = threading.Thread(target=self._keep_alive, daemon=True)
@@ -58,14 +57,8 @@ class Claim:
             self._outlast(previous)
         self.number = previous + 1
         holder = {"host": socket.gethostname(), "pid": os.getpid(), "space": _process_space()}
-        try:
-            with self._record(self.number).open("xb") as file:
-                file.write(json.dumps(holder).encode())
-        except OSError as error:
-            # s3fs reports a lost race as EINVAL.
-            if isinstance(error, FileExistsError) or error.errno == errno.EINVAL:
-                raise TryLater(f"Another run has just claimed {self._folder}.") from None
-            raise
+        if not self._record(self.number).create(as_json(holder | {"token": secrets.token_hex(8)})):
+            raise TryLater(f"Another run has just claimed {self._folder}.")
         self.verify()
         for name in self._records.names():
             if name[:6].isdigit() and int(name[:6]) < self.number:
@@ -73,16 +66,38 @@ class Claim:
         self._pulse.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._stop.set()
         self._pulse.join()
         # If this cannot be written, the lease runs out by itself.
         with suppress(OSError):
             self._pulse_file(self.number).write_json(_RELEASED, durable=False)
+        # A writer that wakes to find its files changed must not act on the errors that follow.
+        if isinstance(error, Exception) and not isinstance(error, TryLater):
+            with suppress(OSError):
+                self.verify()
 
     def verify(self) -> None:
         if self._highest() != self.number:
             raise TryLater(f"Another run has taken over {self._folder}.")
+
+    def write_bytes(self, file: Location, content: bytes) -> None:
+        """Replaces a file in the folder, unless the claim is lost.
+
+        A successor begins by removing the draft, so a pause after the check is no way round it.
+        """
+        draft = self._records / f"{self.number:06d}.{file.name}"
+        with file.plain_errors():
+            draft.write_bytes(content)
+        self.verify()
+        try:
+            draft.move_to(file)
+        except FileNotFoundError:
+            self.verify()
+            raise
+
+    def write_json(self, file: Location, value: Any) -> None:
+        self.write_bytes(file, as_json(value))
 
     def _record(self, number: int) -> Location:
         return self._records / f"{number:06d}.json"
@@ -99,7 +114,7 @@ class Claim:
         first_pulse = self._pulse_file(number).read_json()
         deadline = time.monotonic() + LEASE_SECONDS
         while (pulse := self._pulse_file(number).read_json()) != _RELEASED and not _is_dead(holder):
-            if pulse != first_pulse:
+            if pulse != first_pulse or not self._patient:
                 raise TryLater(
                     f"{self._folder} is in use by process {holder.get('pid')} on {holder.get('host')}."
                 )

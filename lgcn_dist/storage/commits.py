@@ -1,7 +1,8 @@
 """Immutable groups of files, committed by a manifest that is written last."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,8 +64,13 @@ class Series:
         names = self._names()
         count = int(names[-1].split("-")[1]) + 1 if names else 1
         entry = self.folder / f"{claim.number:06d}-{count:06d}"
-        for name, content in files.items():
-            (entry / name).write_bytes(content)
+        try:
+            for name, content in files.items():
+                (entry / name).write_bytes(content)
+        except OSError:
+            with suppress(OSError):
+                entry.remove()  # which gives a full disk its space back
+            raise
         claim.verify()
         checksums = {name: checksum(content) for name, content in files.items()}
         (entry / MANIFEST).write_json({"format": self.format_version, "checksums": checksums})
@@ -76,20 +82,27 @@ class Series:
             (self.folder / name).remove()
 
     def latest(self) -> Entry | None:
-        return next(self._intact(), None)
+        while True:
+            names = self._names()
+            for name in reversed(names):
+                if not (self.folder / name / MANIFEST).exists():
+                    continue
+                if entry := self._read(self.folder / name):
+                    return entry
+                if (self.folder / name / MANIFEST).exists():
+                    log.warning("%s is damaged and is passed over", self.folder / name)
+            # A writer may have committed, and pruned what was listed.
+            if self._names() == names:
+                return None
 
     def _names(self) -> list[str]:
         return [name for name in self.folder.names() if _ENTRY_NAME.fullmatch(name)]
 
-    def _intact(self) -> Iterator[Entry]:
-        for name in reversed(self._names()):
-            location = self.folder / name
-            if not (location / MANIFEST).exists():
-                continue
-            manifest = read_manifest(location / MANIFEST, self.format_version) or {}
-            expected = manifest.get("checksums", {})
-            files = {file: (location / file).read_bytes() for file in expected if (location / file).exists()}
-            if files and expected == {file: checksum(content) for file, content in files.items()}:
-                yield Entry(location, files)
-            else:
-                log.warning("%s is damaged and is passed over", location)
+    def _read(self, location: Location) -> Entry | None:
+        expected = (read_manifest(location / MANIFEST, self.format_version) or {}).get("checksums", {})
+        try:
+            files = {file: (location / file).read_bytes() for file in expected}
+        except FileNotFoundError:
+            return None
+        is_intact = files and expected == {file: checksum(content) for file, content in files.items()}
+        return Entry(location, files) if is_intact else None

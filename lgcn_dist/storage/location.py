@@ -1,5 +1,6 @@
 """A file or folder on any fsspec file system."""
 
+import errno
 import glob
 import json
 import os
@@ -16,6 +17,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from lgcn_dist.errors import InputError
 
+DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
+_S3_ATTEMPTS = 9  # with pauses that double up to 20 s
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@")
 _URL_QUERY = re.compile(r"(://[^\s?]*)\?\S*=[^\s'\"]*")
 
@@ -23,6 +26,18 @@ _URL_QUERY = re.compile(r"(://[^\s?]*)\?\S*=[^\s'\"]*")
 def redact(text: str) -> str:
     """Removes passwords and signed queries from the URLs in `text`."""
     return _URL_QUERY.sub(r"\1", _URL_PASSWORD.sub("", text))
+
+
+def as_json(value: Any) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"
+
+
+def _retrying(url: str | os.PathLike[str]) -> dict[str, Any]:
+    """Options that have botocore try again after a passing error, unless the user has set their own."""
+    if not os.fspath(url).startswith(("s3://", "s3a://")) or "AWS_MAX_ATTEMPTS" in os.environ:
+        return {}
+    own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+    return {"config_kwargs": {"retries": {"mode": "standard", "total_max_attempts": _S3_ATTEMPTS}} | own}
 
 
 @dataclass(frozen=True)
@@ -34,7 +49,7 @@ class Location:
     def of(cls, url: str | os.PathLike[str]) -> Self:
         try:
             # Other processes write to the same folders, so listings must never be cached.
-            return cls(*fsspec.url_to_fs(os.fspath(url), use_listings_cache=False))
+            return cls(*fsspec.url_to_fs(os.fspath(url), use_listings_cache=False, **_retrying(url)))
         except (ImportError, ValueError) as error:
             raise InputError(redact(f"Cannot open {url}: {error}")) from None
 
@@ -60,23 +75,28 @@ class Location:
         return f"{other}/".startswith(f"{str(self).rstrip('/')}/")
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def plain_errors(self) -> Iterator[None]:
         """s3fs turns the server's refusals into OSError, but not a lack of credentials or of any answer."""
         try:
             yield
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in DISK_IS_FULL:
+                advice = (
+                    f"Cannot write {self}: the disk is full. Free some space, and run the same command again."
+                )
+                raise OSError(error.errno, advice) from error
             if type(error).__module__ != "botocore.exceptions":
                 raise
             raise OSError(redact(f"Cannot reach {self}: {error}")) from error
 
     def exists(self) -> bool:
-        with self._reaching():
+        with self.plain_errors():
             return bool(self.fs.exists(self.path))
 
     def names(self) -> list[str]:
         """The sorted names in this folder; none if it does not exist."""
         try:
-            with self._reaching():
+            with self.plain_errors():
                 paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
         except (FileNotFoundError, NotADirectoryError):
             return []
@@ -91,22 +111,75 @@ class Location:
         return self.fs.open(self.path, mode, **options)
 
     def read_bytes(self) -> bytes:
-        with self._reaching():
+        with self.plain_errors():
             return self.fs.cat_file(self.path)
 
-    def write_bytes(self, content: bytes, *, durable: bool = True) -> None:
+    @contextmanager
+    def writing(self, *, durable: bool = False) -> Iterator[IO[bytes]]:
         """Readers see the old content or the new, never a part. `durable` also survives a power cut."""
-        if not self.is_local:
-            with self._reaching():
+        with self.plain_errors():
+            if not self.is_local:
+                upload = self.fs.open(self.path, "wb", autocommit=False)
+                try:
+                    with upload:
+                        yield upload
+                except BaseException:
+                    with suppress(Exception):  # the error at hand matters more
+                        upload.discard()
+                    raise
+                upload.commit()
+                return
+            draft = Location(self.fs, self._draft_prefix + uuid.uuid4().hex)
+            try:
+                with draft.open("wb") as file:
+                    yield file
+                    if durable:
+                        file.flush()
+                        os.fsync(file.fileno())
+                os.replace(draft.path, self.path)
+            except BaseException:
+                draft.remove()
+                raise
+
+    @property
+    def _draft_prefix(self) -> str:
+        return posixpath.join(posixpath.dirname(self.path), f".{self.name}~")
+
+    def remove_drafts(self) -> None:
+        """What other writers of this file have not finished. One that is still at it will fail."""
+        for path in glob.glob(glob.escape(self._draft_prefix) + "*") if self.is_local else ():
+            Location(self.fs, path).remove()
+
+    def write_bytes(self, content: bytes, *, durable: bool = True) -> None:
+        if self.is_local:
+            with self.writing(durable=durable) as file:
+                file.write(content)
+        else:
+            with self.plain_errors():
                 self.fs.pipe_file(self.path, content)
-            return
-        draft = Location(self.fs, os.path.dirname(self.path)) / f".{self.name}.{uuid.uuid4().hex}"
-        with draft.open("wb") as file:
-            file.write(content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        os.replace(draft.path, self.path)
+
+    def create(self, content: bytes) -> bool:
+        """Writes the file unless it exists. Of writers with different content, only one is told True."""
+        try:
+            with self.plain_errors(), self.open("xb") as file:
+                file.write(content)
+        except OSError as error:
+            # s3fs reports a lost race as EINVAL.
+            if not isinstance(error, FileExistsError) and error.errno != errno.EINVAL:
+                raise
+            # A request whose answer was lost is repeated, and then meets its own file.
+            return self.exists() and self.read_bytes() == content
+        return True
+
+    def move_to(self, target: "Location") -> None:
+        """Within one file system. Raises FileNotFoundError if this file is gone."""
+        with target.plain_errors():
+            if self.is_local:
+                os.makedirs(os.path.dirname(target.path), exist_ok=True)
+                os.replace(self.path, target.path)
+            else:
+                self.fs.cp_file(self.path, target.path)
+                self.fs.rm_file(self.path)
 
     def read_json(self) -> Any:
         """None if the file is missing or is not whole."""
@@ -116,10 +189,10 @@ class Location:
             return None
 
     def write_json(self, value: Any, *, durable: bool = True) -> None:
-        self.write_bytes(json.dumps(value, indent=1).encode() + b"\n", durable=durable)
+        self.write_bytes(as_json(value), durable=durable)
 
     def remove(self) -> None:
-        with suppress(FileNotFoundError), self._reaching():
+        with suppress(FileNotFoundError), self.plain_errors():
             if self.is_local or not glob.has_magic(self.path):
                 self.fs.rm(self.path, recursive=True)
             else:  # `rm` would take the name for a pattern, and delete what matches it
@@ -143,7 +216,7 @@ class Location:
         bucket = Location(self.fs, self.path.partition("/")[0])
         try:
             # A user's rights may cover their own folder alone.
-            with suppress(PermissionError), self._reaching():
+            with suppress(PermissionError), self.plain_errors():
                 self.fs.info(bucket.path)
         except FileNotFoundError:
             raise InputError(f"{setting}: the bucket {bucket} does not exist. Create it first.") from None

@@ -74,7 +74,7 @@ class Scratch:
         copy = self.path / checksum(str(file))
         guard, draft = copy.with_suffix(".lock"), copy.with_suffix(".part")
         guard.touch()
-        with locked(guard):
+        with locked(guard), Location.of(copy).plain_errors():
             if not copy.exists():
                 self.require(file.fs.size(file.path), f"a copy of {file}")
                 file.fs.get_file(file.path, str(draft))
