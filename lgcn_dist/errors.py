@@ -21,6 +21,10 @@ class Diverged(LgcnError):
     retry = False
 
 
+class Lost(LgcnError):
+    """A process or host of the job died or hung."""
+
+
 class TryLater(LgcnError):
     """Another run holds the output, or the cluster has no room."""
 

@@ -157,8 +157,8 @@ no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has 
         pytest.param("cluster.device=cuda", "no GPU", marks=no_gpu),
     ],
 )
-def test_bad_settings_exit_2_with_one_line_and_write_nothing(tmp_path, small_data, override, message):
+def test_bad_settings_exit_2_with_one_line_and_write_only_the_status(tmp_path, small_data, override, message):
     done = run("train", *as_overrides(small_data), f"output={tmp_path}/run", override)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert message in done.stderr
-    assert not os.listdir(tmp_path)
+    assert {path.name for path in tmp_path.glob("run/*")} <= {"claims", "status.json"}

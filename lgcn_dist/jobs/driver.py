@@ -38,7 +38,7 @@ class Driver:
         self._team, self._run, self._claim, self._config = team, run, claim, config
         self._manifest, self._card, self._schedule = manifest, card, schedule
         self._checkpoint, self._state = checkpoint, checkpoint.state
-        self._metrics = MetricsLog(run.metrics, self._step)
+        self._metrics = MetricsLog(run.metrics, self._step, claim)
         self._published = b""
         self._since_log: Counter[str] = Counter()
         self._steps_per_call = 1
@@ -161,6 +161,5 @@ class Driver:
             val=self._state.best_val,
             test=score(self._team, self._manifest, "test"),
         )
-        self._claim.verify()
-        self._run.result.write_json(result)
+        self._claim.write_json(self._run.result, result)
         return result

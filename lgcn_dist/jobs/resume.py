@@ -1,5 +1,8 @@
 """Whether a call to `train` may go on with the run that its output folder holds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
 from lgcn_dist.config import Config, load_config
 from lgcn_dist.config.loading import flatten
 from lgcn_dist.errors import InputError
@@ -60,3 +63,16 @@ def plan_resume(
     if result and (result["stopped_early"] or done == config.train.steps):
         return config, result
     return config, checkpoint
+
+
+@contextmanager
+def reporting_refusal(run: RunFolder, config: Config) -> Iterator[None]:
+    """Puts an error that is found before the claim into status.json, unless the folder is another run's."""
+    try:
+        yield
+    except Exception as error:
+        with suppress(InputError, OSError):
+            if record := run.record():
+                plan_resume(run, config, record.fingerprint)
+            run.report_if_idle(error)
+        raise

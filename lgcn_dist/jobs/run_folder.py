@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, TypedDict
 import yaml
 
 from lgcn_dist.config import Config
-from lgcn_dist.errors import InputError
+from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.graph.manifest import Label
 from lgcn_dist.storage import Location, redact
 from lgcn_dist.storage.claims import CLAIMS, Claim
 from lgcn_dist.storage.commits import read_manifest
+from lgcn_dist.storage.location import DISK_IS_FULL
 from lgcn_dist.tasks.scores import Scores
 
 FORMAT = 1
@@ -42,14 +43,20 @@ def _without_secrets(value: Any) -> Any:
     return redact(value) if isinstance(value, str) else value
 
 
+def _status(outcome: str, error: BaseException | None = None) -> dict[str, Any]:
+    reason = redact(str(error) or type(error).__name__) if error else None
+    return {"outcome": outcome, "reason": reason, "retry": getattr(error, "retry", outcome != "done")}
+
+
 class MetricsLog:
     """One JSON object a line. Lines past the step that a run goes on from are dropped."""
 
-    def __init__(self, file: Location, up_to_step: int) -> None:
-        self._file, self._pending, self._written_at = file, b"", time.monotonic()
+    def __init__(self, file: Location, up_to_step: int, claim: Claim) -> None:
+        self._file, self._claim = file, claim
+        self._pending, self._written_at = b"", time.monotonic()
         lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
         whole = (line for line in lines if line.endswith(b"}\n"))
-        file.write_bytes(b"".join(line for line in whole if json.loads(line)["step"] <= up_to_step))
+        claim.write_bytes(file, b"".join(line for line in whole if json.loads(line)["step"] <= up_to_step))
 
     def add(self, entry: Mapping[str, Any]) -> None:
         self._pending += json.dumps(entry).encode() + b"\n"
@@ -58,10 +65,15 @@ class MetricsLog:
             self.flush()
 
     def flush(self) -> None:
-        if self._pending:
-            with self._file.open("ab") as file:
+        if not self._pending:
+            return
+        if self._file.is_local:
+            with self._file.plain_errors(), self._file.open("ab") as file:
+                self._claim.verify()  # after opening, since a later successor puts a new file in its place
                 file.write(self._pending)
-            self._pending, self._written_at = b"", time.monotonic()
+        else:
+            self._claim.write_bytes(self._file, self._file.read_bytes() + self._pending)
+        self._pending, self._written_at = b"", time.monotonic()
 
 
 class RunFolder:
@@ -95,26 +107,37 @@ class RunFolder:
         record = read_manifest(self._record, FORMAT)
         return RunRecord(Config.model_validate(record["config"]), record["fingerprint"]) if record else None
 
-    def begin(self, record: RunRecord) -> None:
+    def begin(self, record: RunRecord, claim: Claim) -> None:
         """config.yaml is for people, who may edit it. Resuming goes by run.json."""
         settings = _without_secrets(record.config.model_dump(mode="json"))
+        claim.write_bytes(
+            self._config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode()
+        )
         self.result.remove()
-        self._config.write_bytes(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
-        self._record.write_json({"format": FORMAT, "fingerprint": record.fingerprint, "config": settings})
+        claim.write_json(
+            self._record, {"format": FORMAT, "fingerprint": record.fingerprint, "config": settings}
+        )
 
     @contextmanager
     def reporting_status(self, claim: Claim) -> Iterator[None]:
         """For launchers that hide the exit code."""
-        self._status.write_json({"outcome": "running", "reason": None, "retry": True})
+        claim.write_json(self._status, _status("running"))
         try:
             yield
         except BaseException as error:
             outcome = "interrupted" if isinstance(error, KeyboardInterrupt | SystemExit) else "failed"
-            reason = redact(str(error) or type(error).__name__)
             with suppress(Exception):  # the error at hand matters more
-                claim.verify()
-                self._status.write_json(
-                    {"outcome": outcome, "reason": reason, "retry": getattr(error, "retry", True)}
-                )
+                if isinstance(error, OSError) and error.errno in DISK_IS_FULL:
+                    claim.verify()
+                    self._status.remove()  # to make room for the new one
+                claim.write_json(self._status, _status(outcome, error))
             raise
-        self._status.write_json({"outcome": "done", "reason": None, "retry": False})
+        claim.write_json(self._status, _status("done"))
+
+    def report_if_idle(self, error: Exception | None) -> None:
+        """The status of a call that ended before it took the claim. A folder in use is left alone."""
+        status = _status("failed" if error else "done", error)
+        with suppress(TryLater, OSError):
+            if self._status.read_json() != status:
+                with Claim(self.location, patient=False) as claim:
+                    claim.write_json(self._status, status)

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lgcn_dist.errors import Lost
+
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
@@ -22,6 +24,10 @@ def stop_requests() -> Iterator[threading.Event]:
     }
     try:
         yield requested
+    except Lost as error:
+        if requested.is_set():  # a restart would forget the request
+            raise KeyboardInterrupt from error
+        raise
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

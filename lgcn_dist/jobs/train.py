@@ -8,10 +8,11 @@ from lgcn_dist.errors import InputError
 from lgcn_dist.jobs.defaults import bounds_of, settle_defaults
 from lgcn_dist.jobs.driver import Driver
 from lgcn_dist.jobs.prepare import ensure_graph, label_check, store_of
-from lgcn_dist.jobs.resume import plan_resume
+from lgcn_dist.jobs.resume import plan_resume, reporting_refusal
 from lgcn_dist.jobs.run_folder import RunFolder, RunRecord, TrainResult
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.placement import check_placement, open_cluster
+from lgcn_dist.runtime.supervisor import Supervisor
 from lgcn_dist.runtime.team import Seating, assemble_team
 from lgcn_dist.sampling.schedule import Schedule
 from lgcn_dist.storage.claims import Claim
@@ -32,23 +33,24 @@ def train(config: Config, start: Start = _cold) -> TrainResult:
         raise InputError("output is not set. Name a folder for the run, such as output=runs/first.")
     run = RunFolder(config.output)
     run.check_usable()
-    inputs = Inputs(config.data)
+    with reporting_refusal(run, config):
+        inputs = Inputs(config.data)
     settled, found = plan_resume(run, config, inputs.fingerprint)
     if not isinstance(found, dict):
-        check_placement(settled.cluster)
+        with reporting_refusal(run, config):
+            check_placement(settled.cluster)
         with Claim(run.location) as claim:
             # Whoever held the claim before may have moved the run on.
             settled, found = plan_resume(run, config, inputs.fingerprint)
             if not isinstance(found, dict):
                 with run.reporting_status(claim):
-                    return _train(settled, inputs, run, claim, found, start)
+                    return _train(settled, inputs, run, claim, start)
+    run.report_if_idle(None)
     log.info("%s is already trained", run.location)
     return found
 
 
-def _train(
-    config: Config, inputs: Inputs, run: RunFolder, claim: Claim, checkpoint: Checkpoint | None, start: Start
-) -> TrainResult:
+def _train(config: Config, inputs: Inputs, run: RunFolder, claim: Claim, start: Start) -> TrainResult:
     def check_labels(train_counts: Mapping[Any, int]) -> None:
         label_check(config)(train_counts)
         if len(train_counts) < 2:
@@ -60,32 +62,33 @@ def _train(
             )
 
     with open_cluster(config.cluster) as (cluster, settings):
-        seating = Seating.reserve(cluster, settings)
-        graph = ensure_graph(
-            inputs,
-            store_of(config),
-            config.data.partitions,
-            cluster,
-            settings,
-            len(seating.hosts),
-            check_labels,
+        supervisor, store = Supervisor(cluster, settings), store_of(config)
+        graph = supervisor.run(
+            lambda seating: ensure_graph(
+                inputs, store, config.data.partitions, cluster, settings, len(seating.hosts), check_labels
+            )
         )
         manifest = graph.manifest
-        config = settle_defaults(config.replace(cluster=seating.config), manifest)
+        config = settle_defaults(config.replace(cluster=supervisor.seating.config), manifest)
         first = start(ModelCard.fit(config.model, manifest))
-        card, checkpoint = first.card, checkpoint or Checkpoint(TrainState(), first.weights)
-        workers = len(seating.host_of_rank)
-        schedule = Schedule(config.seed, manifest.split_size("train"), config.sampler.batch_size, workers)
-        step = checkpoint.state.position.step
-        log.info(
-            "Training %s%s: workers %d (%s), samplers %d, shards %d",
-            config.model.name,
-            f" from step {step}" if step else "",
-            workers,
-            settings.device,
-            config.cluster.samplers,
-            len(manifest.shards),
-        )
-        with assemble_team(seating, graph, card, config.seed, (schedule, bounds_of(config))) as team:
-            run.begin(RunRecord(config, inputs.fingerprint))
-            return Driver(team, run, claim, config.train, manifest, card, schedule, checkpoint).train()
+
+        def from_last_checkpoint(seating: Seating) -> TrainResult:
+            saved = Checkpoint.latest(run.checkpoints) if run.record() else None
+            card, checkpoint = first.card, saved or Checkpoint(TrainState(), first.weights)
+            workers = len(seating.host_of_rank)
+            schedule = Schedule(config.seed, manifest.split_size("train"), config.sampler.batch_size, workers)
+            step = checkpoint.state.position.step
+            log.info(
+                "Training %s%s: workers %d (%s), samplers %d, shards %d",
+                config.model.name,
+                f" from step {step}" if step else "",
+                workers,
+                settings.device,
+                config.cluster.samplers,
+                len(manifest.shards),
+            )
+            with assemble_team(seating, graph, card, config.seed, (schedule, bounds_of(config))) as team:
+                run.begin(RunRecord(config, inputs.fingerprint), claim)
+                return Driver(team, run, claim, config.train, manifest, card, schedule, checkpoint).train()
+
+        return supervisor.run(from_last_checkpoint, progress=run.checkpoints.names)

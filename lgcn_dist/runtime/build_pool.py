@@ -3,14 +3,16 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 from typing import Any, Self
 
 from lgcn_dist.config import ClusterConfig
+from lgcn_dist.errors import Lost
 from lgcn_dist.graph.build.builder import Builder, Task
 from lgcn_dist.graph.build.plan import Plan
 from lgcn_dist.handles import Handle
-from lgcn_dist.progress import progress
-from lgcn_dist.runtime.cluster import Cluster, results
+from lgcn_dist.progress import log, progress
+from lgcn_dist.runtime.cluster import Cluster
 from lgcn_dist.runtime.placement import memory_budget
 
 _RESERVED_BYTES = 1200 << 20  # Ray's own processes and the driver
@@ -38,13 +40,12 @@ class BuildPool:
 
     def __enter__(self) -> Self:
         job = secrets.token_hex(8)
-        self._builders = [self._cluster.spawn(host) for host in self._hosts]
-        try:
-            placed = zip(self._builders, self._hosts, strict=True)
-            results(slot.submit("create", Builder, self._plan, f"{job}-{host}") for slot, host in placed)
-        except BaseException as error:
-            self.__exit__(type(error))
-            raise
+        self._builders = [
+            self._cluster.spawn("builder", host, partial(Builder, self._plan, f"{job}-{host}"))
+            for host in self._hosts
+        ]
+        for builder in self._builders:
+            builder.submit("start")  # all at once; a builder that cannot start fails its first task
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
@@ -53,22 +54,33 @@ class BuildPool:
 
     def run(self, stage: str, task: Task, arguments: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
         """Gives each task to the next free builder, and yields the results in order."""
-        free, started = self._builders[::-1], 0
+        free, waiting = self._builders[::-1], list(range(len(arguments)))[::-1]
         running: dict[Future[Any], tuple[int, Handle]] = {}
         finished: dict[int, Any] = {}
         with progress(stage, len(arguments)) as report:
             for index in range(len(arguments)):
                 while index not in finished:
-                    while free and started < len(arguments):
-                        builder = free.pop()
-                        running[builder.submit("run", stage, task, started, *arguments[started])] = (
-                            started,
+                    while free and waiting:
+                        builder, number = free.pop(), waiting.pop()
+                        running[builder.submit("run", stage, task, number, *arguments[number])] = (
+                            number,
                             builder,
                         )
-                        started += 1
                     for future in wait(running, _SECONDS_BETWEEN_REPORTS, FIRST_COMPLETED).done:
                         number, builder = running.pop(future)
-                        finished[number] = future.result()
-                        free.append(builder)
-                    report(started - len(running), "")
+                        try:
+                            finished[number] = future.result()
+                            free.append(builder)
+                        except Lost as error:
+                            self._give_up(builder, error)
+                            waiting.append(number)
+                    report(index + len(finished), "")
                 yield finished.pop(index)
+
+    def _give_up(self, builder: Handle, error: Lost) -> None:
+        """For a builder that Ray cannot replace: its host is gone, or it died too often."""
+        self._builders.remove(builder)
+        self._cluster.stop([builder], orderly=False)
+        if not self._builders:
+            raise error
+        log.warning("%s The others take over its tasks", error)

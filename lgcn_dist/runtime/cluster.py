@@ -1,9 +1,11 @@
 """What the two placements have in common."""
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from typing import Any, NamedTuple, Protocol
 
+from lgcn_dist.errors import Lost
 from lgcn_dist.handles import Handle
 
 
@@ -19,26 +21,38 @@ class Cluster(Protocol):
     def hosts(self) -> list[Host]: ...
 
     def reserve(self, workers: int, device: str) -> list[int]:
-        """Makes room for the workers, and gives the host of each rank. A host's ranks are consecutive."""
+        """Makes room for the workers, and gives the host of each rank. A host's ranks are consecutive.
+
+        There may be fewer ranks, where `cluster.min_workers` allows it.
+        """
 
     def spawn_worker(self, rank: int) -> Handle:
         """An empty slot in the room of that rank."""
 
-    def spawn(self, host: int, threads: int = 1) -> Handle:
-        """An empty slot that serves so many calls at once."""
+    def spawn(self, role: str, host: int, make: Callable[[], Any], threads: int = 1) -> Handle:
+        """A slot that serves so many calls at once. If it dies, it is made anew and the calls repeated."""
 
     def stop(self, handles: Sequence[Handle], *, orderly: bool) -> None:
         """Ends slots, last first. After a failure their objects may be stuck, and are not waited for."""
 
 
 class Slot:
-    """Holds one object, which the first call creates. A failure there is then an error like any other."""
+    """Holds one object, which the first call makes. A failure there is then an error like any other."""
 
-    def __init__(self) -> None:
+    def __init__(self, make: Callable[[], Any] | None = None) -> None:
+        self._make, self._making = make, threading.Lock()
         self._content: Any = None
 
     def call(self, method: str, *args: Any) -> Any:
-        return getattr(self if hasattr(Slot, method) else self._content, method)(*args)
+        if hasattr(Slot, method):
+            return getattr(self, method)(*args)
+        self.start()
+        return getattr(self._content, method)(*args)
+
+    def start(self) -> None:
+        with self._making:
+            if self._make:
+                self._content, self._make = self._make(), None
 
     def create(self, factory: Callable[..., Any], *args: Any) -> None:
         self._content = factory(*args)
@@ -47,7 +61,7 @@ class Slot:
         return function(*args)
 
     def close(self) -> None:
-        content, self._content = self._content, None
+        content, self._content, self._make = self._content, None, None
         if content is not None:
             content.close()
 
@@ -56,7 +70,7 @@ def results(calls: Iterable[Future[Any]]) -> list[Any]:
     """Raises as soon as any call fails, since the others may wait for it for ever."""
     futures = list(calls)
     done, _ = wait(futures, return_when=FIRST_EXCEPTION)
-    for future in futures:
-        if future in done:
-            future.result()
+    errors = [error for future in futures if future in done and (error := future.exception())]
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, Lost))  # a loss may only follow from another
     return [future.result() for future in futures]

@@ -1,6 +1,6 @@
 """One worker in the calling thread, and everything else on threads beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -9,8 +9,8 @@ from lgcn_dist.runtime.cluster import Host, Slot
 
 
 class _Direct:
-    def __init__(self) -> None:
-        self._slot = Slot()
+    def __init__(self, make: Callable[[], Any] | None = None) -> None:
+        self._slot = Slot(make)
 
     def submit(self, method: str, *args: Any) -> Future[Any]:
         future: Future[Any] = Future()
@@ -22,8 +22,8 @@ class _Direct:
 
 
 class _Threaded(_Direct):
-    def __init__(self, threads: int) -> None:
-        super().__init__()
+    def __init__(self, make: Callable[[], Any], threads: int) -> None:
+        super().__init__(make)
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="lgcn")
 
     def submit(self, method: str, *args: Any) -> Future[Any]:
@@ -45,8 +45,8 @@ class InProcess:
     def spawn_worker(self, rank: int) -> Handle:
         return _Direct()
 
-    def spawn(self, host: int, threads: int = 1) -> Handle:
-        return _Threaded(threads)
+    def spawn(self, role: str, host: int, make: Callable[[], Any], threads: int = 1) -> Handle:
+        return _Threaded(make, threads)
 
     def stop(self, handles: Sequence[Handle], *, orderly: bool) -> None:
         for handle in reversed(handles):

@@ -85,8 +85,8 @@ def open_cluster(config: ClusterConfig) -> Iterator[tuple[Cluster, ClusterConfig
                 cleanup.enter_context(_connected(config.address))
             from lgcn_dist.runtime.ray_cluster import RayCluster
 
-            cluster = RayCluster(own_host)
-            cleanup.callback(cluster.release)
+            cluster = RayCluster(config, own_host)
+            cleanup.callback(cluster.close)
             config = _settle_devices(config, sum(host.gpus for host in cluster.hosts), len(cluster.hosts))
         yield cluster, config
 

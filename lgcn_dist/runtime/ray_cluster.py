@@ -1,47 +1,31 @@
 """Slots as Ray actors."""
 
 import os
-from collections.abc import Sequence
-from concurrent.futures import Future, wait
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
-from lgcn_dist.errors import InputError, LgcnError, TryLater
+from lgcn_dist.config import ClusterConfig
+from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.handles import Handle
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.cluster import Host, Slot
+from lgcn_dist.runtime.hang_watch import HangWatch
+from lgcn_dist.runtime.ray_actor import Actor
 
 ROOM_WAIT_SECONDS = 300
+_ROOM_LOOK_SECONDS = 5
 _CLOSE_SECONDS = 10
 _SlotActor: Any = ray.remote(Slot)
 
 
-def _plain_error(error: BaseException) -> BaseException:
-    if isinstance(error, RayTaskError):
-        return error.cause if isinstance(error.cause, LgcnError | OSError) else error
-    return LgcnError(f"Part of the job was lost: {error}") if isinstance(error, RayError) else error
-
-
-@dataclass(frozen=True)
-class _Actor:
-    actor: Any
-
-    def submit(self, method: str, *args: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-
-        def pass_on(done: Future[Any]) -> None:
-            if error := done.exception():
-                future.set_exception(_plain_error(error))
-            else:
-                future.set_result(done.result())
-
-        self.actor.call.remote(method, *args).future().add_done_callback(pass_on)
-        return future
+def _total(resource: str) -> int:
+    return int(ray.cluster_resources().get(resource, 0))
 
 
 def _may_grow() -> bool:
@@ -51,11 +35,17 @@ def _may_grow() -> bool:
 
 
 class RayCluster:
-    def __init__(self, own_host: Host | None = None) -> None:
+    def __init__(self, config: ClusterConfig, own_host: Host | None = None) -> None:
         """`own_host` describes this machine when Ray was started for this job alone."""
-        self._own_host = own_host
+        self._config, self._own_host = config, own_host
+        self._bundle_of_rank: list[int] = []
         self._group: PlacementGroup | None = None
         self._look_at_nodes()
+        self._watch = HangWatch(config.timeout)
+
+    def close(self) -> None:
+        self._watch.close()
+        self._release()
 
     def _look_at_nodes(self) -> None:
         # A node without CPUs, as a head often is, takes no work.
@@ -72,29 +62,47 @@ class RayCluster:
         ]
 
     def reserve(self, workers: int, device: str) -> list[int]:
-        self.release()
         resource = "GPU" if device == "cuda" else "CPU"
-        total = int(ray.cluster_resources().get(resource, 0))
-        if workers > total and not _may_grow():
+        least = min(workers, self._config.min_workers or workers)
+        # Room that the job has had may come back.
+        if least > _total(resource) and not (_may_grow() or self._bundle_of_rank):
             raise InputError(
-                f"cluster.workers={workers} with cluster.device={device} needs {workers} {resource}s, "
-                f"and the cluster has {total}."
+                f"cluster.workers={workers} with cluster.device={device} needs {least} {resource}s, "
+                f"and the cluster has {_total(resource)}."
             )
-        # GPU workers share a host's fast links. CPU workers gain more from each host's memory and cores.
-        strategy = "PACK" if device == "cuda" else "SPREAD"
         self._bundle = {"CPU": 1.0, resource: 1.0}
-        self._group = ray.util.placement_group([self._bundle] * workers, strategy)
-        if not self._group.wait(5):
-            log.info("Waiting for room for %d workers", workers)
-            if not self._group.wait(ROOM_WAIT_SECONDS):
-                raise TryLater(f"The cluster had no room for {workers} workers within {ROOM_WAIT_SECONDS} s.")
-        self._look_at_nodes()
-        node_of_bundle = ray.util.placement_group_table(self._group)["bundles_to_node_id"]
+        node_of_bundle = self._wait_for_room(least, workers, resource)
+        if len(node_of_bundle) < workers:
+            log.warning("The cluster has room for %d of %d workers", len(node_of_bundle), workers)
         placed = sorted((self._node_ids.index(node), bundle) for bundle, node in node_of_bundle.items())
         self._bundle_of_rank = [bundle for _, bundle in placed]
         return [host for host, _ in placed]
 
-    def release(self) -> None:
+    def _wait_for_room(self, least: int, most: int, resource: str) -> dict[int, str]:
+        """The node of each bundle. Ray takes a while to notice a lost node, so the room is counted often."""
+        # GPU workers share a host's fast links. CPU workers gain more from each host's memory and cores.
+        strategy = "PACK" if resource == "GPU" else "SPREAD"
+        deadline, asked, announced = time.monotonic() + ROOM_WAIT_SECONDS, 0, False
+        while True:
+            is_last_try = time.monotonic() > deadline
+            workers = most if _may_grow() and not is_last_try else max(least, min(most, _total(resource)))
+            if workers != asked:
+                self._release()
+                self._group, asked = ray.util.placement_group([self._bundle] * workers, strategy), workers
+            assert self._group is not None
+            if self._group.wait(_ROOM_LOOK_SECONDS):
+                self._look_at_nodes()
+                node_of_bundle = ray.util.placement_group_table(self._group)["bundles_to_node_id"]
+                if set(node_of_bundle.values()) <= set(self._node_ids):
+                    return node_of_bundle
+                asked = 0
+            if is_last_try:
+                raise TryLater(f"The cluster had no room for {workers} workers within {ROOM_WAIT_SECONDS} s.")
+            if not announced:
+                log.info("Waiting for room for %d workers", workers)
+            announced = True
+
+    def _release(self) -> None:
         if self._group is not None:
             ray.util.remove_placement_group(self._group)
             self._group = None
@@ -103,17 +111,26 @@ class RayCluster:
         assert self._group is not None
         place = PlacementGroupSchedulingStrategy(self._group, self._bundle_of_rank[rank])
         options = {"num_cpus": 1, "num_gpus": self._bundle.get("GPU", 0), "scheduling_strategy": place}
-        return _Actor(_SlotActor.options(**options).remote())
+        return self._watched(Actor(_SlotActor.options(**options).remote(), "worker"))
 
-    def spawn(self, host: int, threads: int = 1) -> Handle:
-        place = NodeAffinitySchedulingStrategy(self._node_ids[host], soft=False)
-        return _Actor(
-            _SlotActor.options(num_cpus=0, max_concurrency=threads, scheduling_strategy=place).remote()
+    def spawn(self, role: str, host: int, make: Callable[[], Any], threads: int = 1) -> Handle:
+        slot = _SlotActor.options(
+            num_cpus=0,
+            max_concurrency=threads,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(self._node_ids[host], soft=False),
+            max_restarts=self._config.restarts,
+            max_task_retries=-1,  # a finite number is used up while the actor is still starting
         )
+        return self._watched(Actor(slot.remote(make), role))
+
+    def _watched(self, actor: Actor) -> Actor:
+        self._watch.actors.add(actor)
+        return actor
 
     def stop(self, handles: Sequence[Handle], *, orderly: bool) -> None:
         if orderly:
             wait([handle.submit("close") for handle in handles], _CLOSE_SECONDS)
-        for handle in handles:
-            assert isinstance(handle, _Actor)
-            ray.kill(handle.actor)
+        for actor in handles:
+            assert isinstance(actor, Actor)
+            self._watch.actors.discard(actor)
+            ray.kill(actor.handle)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from lgcn_dist.config import ClusterConfig
@@ -120,28 +121,32 @@ def assemble_team(
     job, shards = secrets.token_hex(8), seating.shards_by_host(len(graph.manifest.shards))
     # Ranks take samplers in turn. With too few to go round, they share.
     sampler_ranks = [number % len(ranks) for number in range(int(seating.config.samplers) if sampling else 0)]
-    servers = [cluster.spawn(host, _SERVER_THREADS) for host in hosts]
-    samplers = [cluster.spawn(seating.host_of_rank[rank]) for rank in sampler_ranks]
-    workers = [cluster.spawn_worker(rank) for rank in ranks]
+    servers = [
+        cluster.spawn(
+            "shard server",
+            host,
+            partial(_ShardServer, GraphAccess(graph, job, shards, here)),
+            _SERVER_THREADS,
+        )
+        for here, host in enumerate(hosts)
+    ]
 
     def access(rank: int) -> GraphAccess:
         return GraphAccess(graph, job, shards, hosts.index(seating.host_of_rank[rank]), servers)
 
+    samplers = [
+        cluster.spawn("sampler", seating.host_of_rank[rank], partial(Sampler, access(rank), *sampling or ()))
+        for rank in sampler_ranks
+    ]
+    workers = [cluster.spawn_worker(rank) for rank in ranks]
     succeeded = False
     try:
-        results(
-            server.submit("create", _ShardServer, GraphAccess(graph, job, shards, here))
-            for here, server in enumerate(servers)
-        )
         results([server.submit("fetch_shards") for server in servers])
         rendezvous = None
         if len(hosts) > 1:
             address = cluster.hosts[hosts[0]].address
             rendezvous = address, workers[0].submit("apply", _free_port, address).result()
-        calls = [
-            sampler.submit("create", Sampler, access(rank), *sampling or ())
-            for sampler, rank in zip(samplers, sampler_ranks, strict=True)
-        ]
+        calls = [sampler.submit("start") for sampler in samplers]
         for rank in ranks:
             calls.append(
                 workers[rank].submit(

@@ -4,11 +4,15 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 import psutil
 import torch.distributed as dist
 
 from lgcn_dist.training.reports import Seat
+
+# A rank may wait long for a healthy one. The driver finds hangs, except in kernels that spin on a GPU.
+_LONGEST_WAIT = timedelta(hours=12)
 
 
 def _interface_with(address: str) -> str | None:
@@ -36,7 +40,9 @@ def process_group(seat: Seat, scratch: os.PathLike[str]) -> Iterator[None]:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
     backend = "cpu:gloo,cuda:nccl" if seat.device == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=seat.rank, world_size=seat.workers)
+    dist.init_process_group(
+        backend, store=store, rank=seat.rank, world_size=seat.workers, timeout=_LONGEST_WAIT
+    )
     try:
         yield
     finally:

@@ -1,0 +1,50 @@
+"""A slot in a Ray actor, and what its failures mean."""
+
+import re
+from concurrent.futures import Future
+from typing import Any
+
+from ray.exceptions import RayError, RayTaskError
+
+from lgcn_dist.errors import LgcnError, Lost
+
+# A worker may hear of a peer's death before Ray does, and gloo raises a bare RuntimeError.
+_BROKEN_GROUP = re.compile(r"^Dist\w*Error|^RuntimeError.*(gloo/transport|Gloo connect)", re.DOTALL)
+
+
+def _plain_error(error: BaseException, role: str) -> BaseException:
+    if isinstance(error, RayTaskError):
+        if _BROKEN_GROUP.match(repr(error.cause)):
+            return Lost(f"A {role} lost touch with the others ({_gist(error.cause)}).")
+        return error.cause if isinstance(error.cause, LgcnError | OSError) else error
+    return Lost(f"A {role} was lost ({_gist(error)}).") if isinstance(error, RayError) else error
+
+
+def _gist(error: BaseException) -> str:
+    """Ray's indented lines are the actor's ids."""
+    lines = [line for line in str(error).splitlines() if line and not line.startswith("\t")]
+    return " ".join(lines)[:400].rstrip(". ")
+
+
+class Actor:
+    def __init__(self, handle: Any, role: str) -> None:
+        self.handle, self.role = handle, role
+        self.calls: set[Future[Any]] = set()  # those of this process that are unanswered
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Actor, (self.handle, self.role)
+
+    def submit(self, method: str, *args: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+
+        def pass_on(done: Future[Any]) -> None:
+            self.calls.discard(future)
+            if error := done.exception():
+                future.set_exception(_plain_error(error, self.role))
+            else:
+                future.set_result(done.result())
+
+        answer = self.handle.call.remote(method, *args).future()
+        self.calls.add(future)
+        answer.add_done_callback(pass_on)
+        return future
