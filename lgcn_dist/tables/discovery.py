@@ -1,7 +1,8 @@
-"""The Parquet files behind a path, folder, glob or list."""
+"""The files behind a path, folder, glob or list."""
 
 import glob
 import posixpath
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from urllib.parse import unquote
 
@@ -61,16 +62,21 @@ def _matches(source: Location, setting: str, allow_incomplete: bool) -> Iterator
 
 def find_files(urls: Sequence[str], setting: str, allow_incomplete: bool) -> list[Location]:
     if not urls:
-        raise InputError(f"{setting} is not set. Give it a Parquet file, a folder or a glob.")
+        raise InputError(f"{setting} is not set. Give it a Parquet or CSV file, a folder or a glob.")
     files: dict[str, Location] = {}
     for url in urls:
         source = Location.of(url)
         found = {str(file): file for file in _matches(source, setting, allow_incomplete)}
         if not found:
-            hint = "Write several paths as [a,b]." if "," in url else "Give a Parquet file, folder or glob."
+            hint = "Write several paths as [a,b]." if "," in url else "Give a file, folder or glob."
             raise InputError(f"{setting}: no files at {source}. {hint}")
         files.update(found)
     return [files[name] for name in sorted(files)]
+
+
+def refuse_repeated_names(file: Location, names: Sequence[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{file} has two columns named '{twice[0]}'. Rename or drop one.")
 
 
 def folder_values(file: Location) -> dict[str, str | None]:

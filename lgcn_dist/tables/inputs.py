@@ -11,7 +11,7 @@ from lgcn_dist.storage.commits import checksum
 from lgcn_dist.tables.features import FeatureColumn, describe_features
 from lgcn_dist.tables.ids import ID_FIX
 from lgcn_dist.tables.labels import LABEL_FIX
-from lgcn_dist.tables.table import Table
+from lgcn_dist.tables.table import Table, agree_on_ids
 from lgcn_dist.tables.values import common_kind, kind_of, result_type
 
 MAX_NODES = 2**31 - 2
@@ -41,8 +41,8 @@ class NodeSchema:
 class Inputs:
     def __init__(self, data: DataConfig, *, labels_optional: bool = False) -> None:
         self.data = data
-        self.edges = Table(data.edges, "data.edges", data.allow_incomplete)
-        self.nodes = Table(data.nodes, "data.nodes", data.allow_incomplete)
+        self.edges = Table(data.edges, "data.edges", data.allow_incomplete, data.store)
+        self.nodes = Table(data.nodes, "data.nodes", data.allow_incomplete, data.store)
         if not self.nodes.rows:
             raise InputError(f"data.nodes: {self.nodes.locations[0]} has no rows. Check its export.")
         for table, limit in ((self.nodes, MAX_NODES), (self.edges, MAX_EDGES)):
@@ -51,6 +51,9 @@ class Inputs:
                     f"{table.setting} has {table.rows:,} rows, and the limit is {limit:,}. "
                     "Train on a part of the graph."
                 )
+        names = data.columns
+        agree_on_ids((self.nodes, names.id), (self.edges, names.src), (self.edges, names.dst))
+        self.nodes.accept_names(names.categorical + [names.label] * (data.target == "classes"))
         self.schema = NodeSchema(
             self._id_type(),
             self._label_type(labels_optional),

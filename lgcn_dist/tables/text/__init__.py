@@ -1,0 +1,1 @@
+"""CSV, TSV and edge lists: their layout, their rows, and the types of their columns."""

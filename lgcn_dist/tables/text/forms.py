@@ -1,0 +1,137 @@
+"""The forms that the cells of a column can take, and how each becomes typed values."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
+_MISSING_NUMBER = (*MISSING, "None", "none", "na", "NAN", "Null", "NaT")  # among words, these are words
+_TRIAL_CELLS = 16
+
+
+def _without(cells: pa.Array, marks: tuple[str, ...]) -> pa.Array:
+    blank = pc.is_in(cells, pa.array(["", *marks]))
+    return pc.if_else(blank, None, cells) if blank.true_count else cells
+
+
+def without_missing(cells: pa.Array) -> pa.Array:
+    return _without(cells, _MISSING_NUMBER)
+
+
+def _require(holds: pa.Array) -> None:
+    if holds.false_count:
+        raise pa.ArrowInvalid("a cell has another form")
+
+
+def _nothing(cells: pa.Array, _: pa.DataType) -> pa.Array:
+    _require(cells.is_null())
+    return pa.nulls(len(cells))
+
+
+def _integers(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Only those that would be written back the same: not 007, -0 or 0x1F."""
+    values = cells.cast(kind)
+    _require(pc.equal(values.cast(pa.string()), cells))
+    return values
+
+
+def _numbers(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    values = cells.cast(kind)
+    _require(pc.invert(pc.match_substring_regex(cells, r"^0\d+$")))  # 007 may be a code
+    return values
+
+
+def _with_commas(pattern: str) -> Callable[[pa.Array, pa.DataType], pa.Array]:
+    def read(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+        _require(pc.match_substring_regex(cells, pattern))
+        return _numbers(pc.replace_substring(cells, ",", "."), kind)
+
+    return read
+
+
+def _booleans(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    _require(pc.match_substring_regex(cells, "^(true|false)$", ignore_case=True))
+    return cells.cast(kind)
+
+
+def _lists(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    """`[1, 2]`, or `[1 2]` as NumPy prints it."""
+    _require(pc.and_(pc.starts_with(cells, "["), pc.ends_with(cells, "]")))
+    inside = pc.ascii_trim_whitespace(pc.utf8_slice_codeunits(cells, 1, -1))
+    inside = pc.if_else(pc.equal(inside, ""), None, inside)
+    of_names = kind.value_type == pa.string()
+    if of_names or pc.match_substring(inside, ",").true_count:
+        parts = pc.split_pattern(inside, ",")
+    else:
+        parts = pc.ascii_split_whitespace(inside)
+    items = pc.ascii_trim_whitespace(parts.values)
+    if of_names:
+        _require(pc.match_substring_regex(items, r"""^("[^"\\]*"|'[^'\\]*')$"""))
+        items = pc.utf8_slice_codeunits(items, 1, -1)
+    else:
+        items = without_missing(items).cast(kind.value_type)
+    return pa.ListArray.from_arrays(parts.offsets, items, kind, mask=cells.is_null())
+
+
+def _empty_lists(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    _require(pc.equal(cells, "[]"))
+    return _lists(cells, kind)
+
+
+class Form(NamedTuple):
+    type: pa.DataType
+    read: Callable[[pa.Array, pa.DataType], pa.Array] = pc.cast
+    missing: tuple[str, ...] = _MISSING_NUMBER
+
+    def parse(self, cells: pa.Array) -> pa.Array:
+        """Raises ArrowInvalid unless every cell has this form."""
+        return self.read(_without(cells, self.missing), self.type)
+
+
+FORMS = {  # in the order in which they are tried
+    "empty": Form(pa.null(), _nothing),
+    "integer": Form(pa.int64(), _integers),
+    "unsigned": Form(pa.uint64(), _integers),
+    "number": Form(pa.float64(), _numbers),
+    "comma or thousands": Form(pa.float64(), _with_commas(r"^-?(\d+|[1-9]\d{0,2},\d{3})$")),
+    "decimal comma": Form(pa.float64(), _with_commas(r"^[-+]?\d+(,\d+)?([eE][-+]?\d+)?$")),
+    "boolean": Form(pa.bool_(), _booleans),
+    "time": Form(pa.timestamp("us")),
+    "zoned time": Form(pa.timestamp("us", "UTC")),
+    "empty list": Form(pa.list_(pa.int64()), _empty_lists),
+    "integer list": Form(pa.list_(pa.int64()), _lists),
+    "number list": Form(pa.list_(pa.float64()), _lists),
+    "name list": Form(pa.list_(pa.string()), _lists),
+    "text": Form(pa.string(), missing=MISSING),
+    "as typed": Form(pa.string(), missing=()),
+}
+_ALSO_READS = {
+    "unsigned": {"integer"},
+    "number": {"integer", "unsigned"},
+    "decimal comma": {"integer", "comma or thousands"},
+    "integer list": {"empty list"},
+    "number list": {"empty list", "integer list"},
+    "name list": {"empty list"},
+}
+
+
+def parse_any(cells: pa.Array) -> tuple[str, pa.Array]:
+    """The first form that all the cells have, and their values in it."""
+    trial = cells.drop_null()[:_TRIAL_CELLS]
+    for name, form in FORMS.items():
+        with suppress(pa.ArrowInvalid):
+            form.parse(trial)  # a cast that fails is slow
+            return name, form.parse(cells)
+    raise AssertionError("any cell is text")
+
+
+def common_form(found: set[str], has_negatives: bool) -> str:
+    """The one among the forms of a column's batches and files that reads them all, or else text."""
+    found = found - {"empty"} or {"empty"}
+    form = next((form for form in found if found - {form} <= _ALSO_READS.get(form, set())), "text")
+    if form == "unsigned" and has_negatives:
+        return "number"
+    return "text" if form == "comma or thousands" else form
