@@ -5,7 +5,7 @@ The marks are in STORE/_uses, and each name begins with an input's fingerprint:
     FINGERPRINT.reader-ID/   a claim that a live job holds
     FINGERPRINT.kept-ID      a model folder wants the graph
     FINGERPRINT.preparing    a model folder's job found no such graph, and is building it
-    GRAPH.prunable           a model folder's job built it
+    GRAPH.prunable           a model folder's job built it, or used it in the folder's own store
 """
 
 import re
@@ -13,7 +13,10 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from lgcn_dist.config import Config
 from lgcn_dist.errors import TryLater
+from lgcn_dist.graph.build.plan import work_folder
+from lgcn_dist.jobs.prepare import store_of
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.claims import CLAIMS, Claim
 from lgcn_dist.storage.commits import MANIFEST, checksum
@@ -22,8 +25,13 @@ _GRAPH_NAME = re.compile(r"([0-9a-f]{16})-v\d+-p\d+")
 
 
 class GraphUses:
-    def __init__(self, store: Location) -> None:
-        self._store, self.marks = store, store / "_uses"
+    def __init__(self, config: Config) -> None:
+        self._store, self._is_own_store = store_of(config), config.data.store is None
+        self.marks = self._store / "_uses"
+        # A folder's own store moves with it, so the mark there does not depend on the place.
+        self._pin = "kept-" + (
+            "own" if self._is_own_store else checksum(str(Location.of(config.output or ".")))
+        )
         self._watched: tuple[str, set[str]] | None = None  # a fingerprint, and its graphs so far
 
     def _graphs(self) -> dict[str, str]:
@@ -59,7 +67,7 @@ class GraphUses:
         preparing, before = self.marks / f"{fingerprint}.preparing", self._graphs_of(fingerprint)
         if not before:
             preparing.write_bytes(b"")
-        self._watched = fingerprint, set() if preparing.exists() else before
+        self._watched = fingerprint, set() if self._is_own_store or preparing.exists() else before
 
     def note_prepared(self) -> None:
         """Marks the graphs built since `reading` began. Those that come later are other runs'."""
@@ -69,20 +77,20 @@ class GraphUses:
                 (self.marks / f"{name}.prunable").write_bytes(b"")
             (self.marks / f"{fingerprint}.preparing").remove()
 
-    def prune(self, wanted: set[str], folder: Location, claim: Claim, is_private: bool) -> None:
-        """`wanted` are the fingerprints that the model folder needs. A private store serves it alone."""
-        pin = f"kept-{checksum(str(folder))[:16]}"
+    def prune(self, wanted: set[str], claim: Claim) -> None:
+        """`wanted` are the fingerprints that the model folder needs, and `claim` is on that folder."""
         marks, graphs = self.marks.names(), self._graphs()
         claim.verify()
-        for name in {f"{fingerprint}.{pin}" for fingerprint in wanted}.difference(marks):
+        for name in {f"{fingerprint}.{self._pin}" for fingerprint in wanted}.difference(marks):
             (self.marks / name).write_bytes(b"")
         for name in marks:
-            fingerprint, _, kind = name.partition(".")
-            # A private store's other pins are from before the folder was moved.
-            if fingerprint not in wanted if kind == pin else is_private and kind.startswith("kept-"):
+            subject, _, kind = name.partition(".")
+            if (kind == self._pin and subject not in wanted) or (
+                kind == "prunable" and subject not in graphs
+            ):
                 (self.marks / name).remove()
         for name, fingerprint in graphs.items():
-            is_ours = is_private or f"{name}.prunable" in marks or f"{fingerprint}.preparing" in marks
+            is_ours = f"{name}.prunable" in marks or f"{fingerprint}.preparing" in marks
             if is_ours and not self._is_needed(fingerprint):
                 with suppress(TryLater):  # it is being built
                     self._remove(name, fingerprint)
@@ -112,6 +120,8 @@ class GraphUses:
                 if manifest:
                     (graph / MANIFEST).write_bytes(manifest)
                 return
+            # Without this, no later build takes half-removed work for finished.
+            (work_folder(graph) / "sizes.json").remove()
             for part in set(graph.names()) - {CLAIMS}:
                 (graph / part).remove()
         if not self._is_needed(fingerprint):

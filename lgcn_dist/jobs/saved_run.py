@@ -65,7 +65,7 @@ class SavedRun:
             inherited, {"data.partitions": "auto"} if names_tables else {}, overrides
         )
         self._store = store_of(config)
-        self._graphs = GraphUses(self._store)
+        self._graphs = GraphUses(config)
         check_placement(config.cluster)
 
         is_own_graph = not any(

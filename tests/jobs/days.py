@@ -3,18 +3,11 @@
 from functools import cache
 
 import numpy as np
-import pytest
 
-from lgcn_dist.storage import claims
 from tests.graphs import make_tables, with_column, write_tables
 
 QUICK = {"model.name": "gcn", "train.steps": 20, "cluster.threads": 1}
 LENIENT = QUICK | {"retrain.tolerance": 1}
-
-
-@pytest.fixture(autouse=True)
-def short_pulse(monkeypatch):
-    monkeypatch.setattr(claims, "PULSE_SECONDS", 0.1)
 
 
 @cache

@@ -16,7 +16,9 @@ from lgcn_dist.jobs.retraining import retrain as retrain_job
 from lgcn_dist.jobs.retraining.model_folder import ModelFolder
 from lgcn_dist.training import seen
 from tests.graphs import make_tables, read_predictions, vector_column, with_column, write_tables
-from tests.jobs.days import LENIENT, QUICK, day, short_pulse, tables_of  # noqa: F401
+from tests.jobs.days import LENIENT, QUICK, day, tables_of
+
+pytestmark = pytest.mark.usefixtures("short_pulse")
 
 
 def test_five_days_of_a_growing_graph(tmp_path, monkeypatch):
@@ -69,19 +71,6 @@ def test_a_warm_start_needs_at_most_a_third_of_the_steps(tmp_path):
     warm = lgcn_dist.retrain(today, settings, steps, output=tmp_path / "models")
     assert warm["start"] == "warm"
     assert warm["candidate"]["accuracy"] >= cold["val"]["accuracy"]
-
-
-@pytest.fixture(scope="module")
-def template(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("template")
-    lgcn_dist.retrain(day(folder, 600), LENIENT, output=folder / "models")
-    return folder / "models"
-
-
-@pytest.fixture
-def models(template, tmp_path):
-    """With version 1, of 600 nodes."""
-    return shutil.copytree(template, tmp_path / "models")
 
 
 def test_unchanged_loads_neither_torch_nor_ray_and_reports_the_age(models, tmp_path):

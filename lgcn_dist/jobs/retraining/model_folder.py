@@ -18,6 +18,7 @@ from lgcn_dist.storage.claims import CLAIMS, Claim
 from lgcn_dist.storage.commits import MANIFEST, read_manifest
 from lgcn_dist.training.checkpoints import SavedModel
 
+_RUN_RECORD = "run.json"
 _RECORD_NAME = re.compile(r"\d{6,}\.json")
 _WORK_NAME = re.compile(r"(\d{6,})-\w+")
 
@@ -59,7 +60,7 @@ class ModelFolder:
         present = set(self.location.names())
         if self.exists():
             return
-        taken = {"run.json", "status.json", self._marker.name, CLAIMS, *(part.name for part in self.parts)}
+        taken = {_RUN_RECORD, "status.json", self._marker.name, CLAIMS, *(part.name for part in self.parts)}
         if clashes := present & taken:
             raise InputError(
                 f"output: {self.location} is not a model folder, and holds {', '.join(sorted(clashes))}. "
@@ -114,20 +115,19 @@ class ModelFolder:
             version.baseline.commit(folder / "baseline", claim)
         (folder / MANIFEST).write_json(version.info.model_dump(mode="json"))
 
-    def _damaged(self, name: str) -> LgcnError:
-        return LgcnError(f"{self._versions / name} is damaged. Restore it from a copy, or use `rollback`.")
-
-    def info(self, name: str) -> Version:
-        if (stored := read_manifest(self._versions / name / MANIFEST, FORMAT)) is None:
-            raise self._damaged(name)
-        return Version.model_validate(stored)
+    def info(self, name: str) -> Version | None:
+        stored = read_manifest(self._versions / name / MANIFEST, FORMAT)
+        return Version.model_validate(stored) if stored else None
 
     def read_version(self, name: str) -> StoredVersion:
         info, folder = self.info(name), self._versions / name
         model = SavedModel.latest(folder / "model")
-        baseline = model if info.baseline.version == info.number else SavedModel.latest(folder / "baseline")
-        if model is None or baseline is None:
-            raise self._damaged(name)
+        has_baseline = info and info.baseline.version != info.number
+        baseline = SavedModel.latest(folder / "baseline") if has_baseline else model
+        if info is None or model is None or baseline is None:
+            raise LgcnError(
+                f"{folder} is damaged. Restore it from a copy, or use `rollback` if it is current."
+            )
         return StoredVersion(info, model, baseline)
 
     def current(self) -> StoredVersion | None:
@@ -143,9 +143,11 @@ class ModelFolder:
     def prune(self, head: Head, claim: Claim, candidate_key: str | None) -> None:
         """Removes all that `head` does not use, but for the candidate of that key."""
         kept = set(head.state.kept.values())
-        versions = map(self.info, kept)
+        versions = filter(None, map(self.info, kept))
         seen = {file.partition("/")[0] for info in versions for file in info.seen + info.baseline.seen}
         candidates = {head.name_for(candidate_key)} if candidate_key else set()
+        # A run's record is removed first, so a candidate that a kill left half-removed is never resumed.
+        candidates = {name for name in candidates if (self._candidates / name / _RUN_RECORD).exists()}
         unused = [
             part / name
             for part, used in ((self._versions, kept), (self.seen, seen), (self._candidates, candidates))
@@ -158,4 +160,5 @@ class ModelFolder:
         # Checked after listing, so that nothing of a successor's is on the list.
         claim.verify()
         for folder in unused:
+            (folder / _RUN_RECORD).remove()
             folder.remove()

@@ -84,7 +84,7 @@ class _Round:
         self._input: InputState = describe_input(self._inputs)
         self._key = _key(config, self._input.fingerprint)
         self._name = self._head.name_for(f"{claim.number:06d}")
-        self._graphs = GraphUses(store_of(config))
+        self._graphs = GraphUses(config)
 
     def play(self) -> RetrainResult:
         today, last = self._input, self._head.state.last_round
@@ -119,10 +119,10 @@ class _Round:
         folder, head = self._folder, self._folder.head()
         folder.prune(head, self._claim, self._key if keep_candidate else None)
         # The current version and the one that a rollback would restore.
-        versions = [folder.info(head.state.kept[number]) for number in head.state.newest_first[:2]]
-        wanted = {info.round.input.fingerprint for info in versions}
+        versions = (folder.info(head.state.kept[number]) for number in head.state.newest_first[:2])
+        wanted = {info.round.input.fingerprint for info in versions if info}
         wanted |= {self._input.fingerprint} if keep_candidate else set()
-        self._graphs.prune(wanted, folder.location, self._claim, is_private=self._config.data.store is None)
+        self._graphs.prune(wanted, self._claim)
 
     def _first_model(self, fitted: ModelCard) -> SavedModel:
         if self._current is None:
