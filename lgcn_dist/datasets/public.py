@@ -17,6 +17,17 @@ from lgcn_dist.tables.predictions import vectors
 PUBLIC = ("cora", "citeseer", "pubmed", "ppi")
 
 
+def label_lists(flags: np.ndarray) -> pa.Array:
+    """For each row of zeros and ones, the numbers of the labels that apply."""
+    return pa.array([np.flatnonzero(row) for row in flags], pa.list_(pa.int64()))
+
+
+def download_failure(name: str, reason: object) -> LgcnError:
+    return LgcnError(
+        f"Could not download {name}: {reason}\nWith its files at hand, pass their folder as --raw."
+    )
+
+
 def _edges(graph: Any) -> pa.RecordBatch:
     src, dst = graph.edge_index.numpy()
     return pa.record_batch({"src": src[src < dst], "dst": dst[src < dst]})
@@ -48,7 +59,7 @@ def _ppi(root: Path) -> tuple[pa.RecordBatch, pa.RecordBatch]:
     nodes = {
         "id": np.arange(union.num_nodes),
         "features": vectors(union.x.numpy()),
-        "label": pa.array([np.flatnonzero(row) for row in union.y.numpy()], pa.list_(pa.int64())),
+        "label": label_lists(union.y.numpy()),
         "split": pa.array([split for split, _ in graphs]).take(union.batch.numpy()),
         "graph_id": union.batch.numpy(),
     }
@@ -66,6 +77,4 @@ def load_public(name: str, raw: str | None) -> tuple[pa.RecordBatch, pa.RecordBa
         try:
             return _ppi(root) if name == "ppi" else _planetoid(name, root)
         except OSError as error:
-            raise LgcnError(
-                f"Could not download {name}: {error}\nWith its files at hand, pass their folder as --raw."
-            ) from None
+            raise download_failure(name, error) from None

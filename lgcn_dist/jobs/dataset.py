@@ -1,17 +1,20 @@
 """`dataset`: writes a generated or public data set as Parquet tables."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypedDict
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lgcn_dist.datasets.ogb import OGB, open_ogb
 from lgcn_dist.datasets.public import PUBLIC, load_public
 from lgcn_dist.datasets.synthetic import SyntheticGraph
 from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
 
+NAMES = ("synthetic", *PUBLIC, *OGB)
 _MARK = b"lgcn_dist.dataset"
 
 
@@ -46,9 +49,21 @@ def _write(file: Location, batches: Iterable[pa.RecordBatch]) -> None:
         raise
 
 
+@contextmanager
+def _tables(name: str, raw: str | None, sizes: dict[str, int]) -> Iterator[list[Iterable[pa.RecordBatch]]]:
+    if name in OGB:
+        with open_ogb(name, raw) as published:
+            yield published.tables()
+    elif name in PUBLIC:
+        yield [[batch] for batch in load_public(name, raw)]
+    else:
+        graph = SyntheticGraph(**sizes)
+        yield [graph.node_batches(), graph.edge_batches()]
+
+
 def dataset(name: str, folder: str, raw: str | None = None, **sizes: int) -> DatasetResult:
-    if name not in ("synthetic", *PUBLIC):
-        raise InputError(f"Unknown data set '{name}'. Choose from: synthetic, {', '.join(PUBLIC)}.")
+    if name not in NAMES:
+        raise InputError(f"Unknown data set '{name}'. Choose from: {', '.join(NAMES)}.")
     if sizes and name != "synthetic":
         raise InputError(f"--{next(iter(sizes))} is only for the synthetic data set.")
     location = Location.of(folder)
@@ -56,14 +71,9 @@ def dataset(name: str, folder: str, raw: str | None = None, **sizes: int) -> Dat
     files = location / "nodes.parquet", location / "edges.parquet"
     for file in files:
         _check_replaceable(file)
-    tables: Iterable[Iterable[pa.RecordBatch]]
-    if name == "synthetic":
-        graph = SyntheticGraph(**sizes)
-        tables = graph.node_batches(), graph.edge_batches()
-    else:
-        tables = [[batch] for batch in load_public(name, raw)]
-    for file in files:
-        file.remove()  # so that new nodes never lie beside old edges
-    for file, batches in zip(files, tables, strict=True):
-        _write(file, batches)
+    with _tables(name, raw, sizes) as tables:
+        for file in files:
+            file.remove()  # so that new nodes never lie beside old edges
+        for file, batches in zip(files, tables, strict=True):
+            _write(file, batches)
     return DatasetResult(nodes=str(files[0]), edges=str(files[1]))
