@@ -17,7 +17,8 @@ from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import checksum, file_checksum
 from lgcn_dist.tables.discovery import find_files, folder_values, refuse_repeated_names
 from lgcn_dist.tables.problems import listing
-from lgcn_dist.tables.text.file import TextFile, check_reading, settle_forms, stray_among_numbers
+from lgcn_dist.tables.text.file import TextFile, check_reading, odd_ids, settle_forms
+from lgcn_dist.tables.text.forms import ID_NUMBERS
 from lgcn_dist.tables.text.stream import TEXT_SUFFIXES, is_text
 from lgcn_dist.tables.text.survey import survey_of
 from lgcn_dist.tables.values import kind_of
@@ -43,8 +44,8 @@ def _open_parquet(location: Location) -> Iterator[pq.ParquetFile]:
             raise  # the store failed, not the file
         reason = " ".join(str(error).split()).rstrip(".")
         raise InputError(
-            f"{location} is not a whole, readable Parquet file ({reason}). Export it again as Parquet, "
-            f"or as text under a name that ends in {', '.join(TEXT_SUFFIXES[:3])} or the like. "
+            f"{location} is not a whole, readable Parquet file ({reason}). Export it again as Parquet, or "
+            f"as CSV with a name that ends in {' or '.join(TEXT_SUFFIXES[:3])}. "
             "If it is no part of the table, name the parts with a glob."
         ) from None
 
@@ -277,16 +278,15 @@ class Table:
 
 
 def agree_on_ids(*columns: tuple[Table, str]) -> None:
-    """For columns that hold the same ids. Text files give integers only if every id is a plain integer."""
+    """For columns that hold the same ids. Text gives numbers only if every id is a plain whole number."""
     text_parts = [part for table, name in columns for part in table.text_parts(name)]
     parts = [(file, own) for table, name in columns for file in table.files if (own := file.find(name))]
-    kinds = [(file.types[own], file.text) for file, own in parts]
-    if not text_parts or not any(
-        kind_of(kind) == "text" or (text and not pa.types.is_integer(kind) and kind != pa.null())
-        for kind, text in kinds
+    has_names = any(kind_of(file.types[own]) == "text" for file, own in parts)
+    if not text_parts or not (
+        has_names or any(file.forms[own] not in ID_NUMBERS for file, own in text_parts)
     ):
         return
-    if stray := stray_among_numbers([(file, own) for file, own in text_parts if file.forms[own] == "text"]):
-        log.info("%s So the ids are read as strings.", stray)
+    if odd := odd_ids(text_parts):
+        log.warning("%s So the ids are read as strings, as they were typed.", odd)
     for file, own in parts:
         file.read_as_text(own)

@@ -61,13 +61,21 @@ def settle_forms(files: Sequence[TextFile]) -> None:
         file.forms.update({name: forms[name] for name in file.survey.columns})
 
 
-def stray_among_numbers(parts: Sequence[tuple[TextFile, str]]) -> str | None:
+def _stray_among_numbers(parts: Sequence[tuple[TextFile, str]]) -> str | None:
     """For a column that is mostly numbers, a sentence on what keeps it from being read as numbers."""
     columns = [file.survey.columns[name] for file, name in parts]
     if 2 * sum(column.number_like for column in columns) <= sum(column.values for column in columns):
         return None
     (file, name), column = max(zip(parts, columns, strict=True), key=lambda pair: bool(pair[1].stray))
     return f"{file.location}: column '{name}' looks like numbers, but has {column.stray or 'mixed forms'}."
+
+
+def odd_ids(parts: Sequence[tuple[TextFile, str]]) -> str | None:
+    """A sentence on ids that look like damaged integers, such as a spreadsheet's 1.2E+11."""
+    for file, name in parts:
+        if file.forms[name] in ("number", "decimal comma"):
+            return f"{file.location}: column '{name}' has numbers that are not plain integers."
+    return _stray_among_numbers([(file, name) for file, name in parts if file.forms[name] == "text"])
 
 
 def check_reading(parts: Sequence[tuple[TextFile, str]], role: str, may_be_names: bool) -> None:
@@ -79,7 +87,7 @@ def check_reading(parts: Sequence[tuple[TextFile, str]], role: str, may_be_names
                 "could be either. Use one decimal mark, and none for thousands."
             )
     words = [(file, name) for file, name in parts if file.forms[name] == "text"]
-    if not may_be_names and (stray := stray_among_numbers(words)):
+    if not may_be_names and (stray := _stray_among_numbers(words)):
         raise InputError(
             f"{stray} Write numbers as 1234.5 and vectors as [1.5, 2], and leave unknown values empty."
             f"{_NAMES_FIX.get(role, '')}"

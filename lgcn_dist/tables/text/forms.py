@@ -44,6 +44,12 @@ def _numbers(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     return values
 
 
+def _whole_floats(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    """As pandas writes integers beside a null."""
+    _require(pc.ends_with(cells, ".0"))
+    return _integers(pc.utf8_slice_codeunits(cells, 0, -2), pa.int64()).cast(kind)
+
+
 def _with_commas(pattern: str) -> Callable[[pa.Array, pa.DataType], pa.Array]:
     def read(cells: pa.Array, kind: pa.DataType) -> pa.Array:
         _require(pc.match_substring_regex(cells, pattern))
@@ -95,6 +101,7 @@ FORMS = {  # in the order in which they are tried
     "empty": Form(pa.null(), _nothing),
     "integer": Form(pa.int64(), _integers),
     "unsigned": Form(pa.uint64(), _integers),
+    "whole float": Form(pa.float64(), _whole_floats),
     "number": Form(pa.float64(), _numbers),
     "comma or thousands": Form(pa.float64(), _with_commas(r"^-?(\d+|[1-9]\d{0,2},\d{3})$")),
     "decimal comma": Form(pa.float64(), _with_commas(r"^[-+]?\d+(,\d+)?([eE][-+]?\d+)?$")),
@@ -108,9 +115,10 @@ FORMS = {  # in the order in which they are tried
     "text": Form(pa.string(), missing=MISSING),
     "as typed": Form(pa.string(), missing=()),
 }
+ID_NUMBERS = ("empty", "integer", "unsigned", "whole float")  # one spelling for each value
 _ALSO_READS = {
     "unsigned": {"integer"},
-    "number": {"integer", "unsigned"},
+    "number": {"integer", "unsigned", "whole float"},
     "decimal comma": {"integer", "comma or thousands"},
     "integer list": {"empty list"},
     "number list": {"empty list", "integer list"},
@@ -129,9 +137,8 @@ def parse_any(cells: pa.Array) -> tuple[str, pa.Array]:
 
 
 def common_form(found: set[str], has_negatives: bool) -> str:
-    """The one among the forms of a column's batches and files that reads them all, or else text."""
-    found = found - {"empty"} or {"empty"}
-    form = next((form for form in found if found - {form} <= _ALSO_READS.get(form, set())), "text")
-    if form == "unsigned" and has_negatives:
-        return "number"
-    return "text" if form == "comma or thousands" else form
+    """The first form that reads all those found in a column's batches and files."""
+    if found - {"empty", "integer"} == {"comma or thousands"}:
+        return "text"
+    form = next((form for form in FORMS if found <= {"empty", form, *_ALSO_READS.get(form, ())}), "text")
+    return "number" if form == "unsigned" and has_negatives else form

@@ -4,7 +4,7 @@ import csv
 import re
 import statistics
 from collections.abc import Sequence
-from itertools import dropwhile
+from itertools import accumulate, dropwhile
 
 from pydantic import BaseModel
 
@@ -15,15 +15,14 @@ from lgcn_dist.tables.text.stream import Unparsable, not_utf8, open_text, query
 
 SPACES = " "  # as a separator: any run of spaces and tabs
 _SAMPLE_CHARACTERS = 1 << 18
-_COMMENT_MARKS = ("#", "%")
+_COMMENT_MARKS = ("#", "% ", "%%", "%\n")  # %C3 may begin an id
 _USUAL_NAMES = {"id", "src", "dst", "graph_id"}
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
 _ONLY_NUMBERS = re.compile(r"[-\d.\s]+")
 _VECTOR = re.compile(r"\[[-+.\deE ]+,[^\]\n]*\]")
 _SNIFF = """
     SELECT Delimiter, Escape, len(Columns) FROM sniff_csv(
-        ?, header = false, all_varchar = true, quote = '"', comment = '',
-        null_padding = true, strict_mode = false
+        ?, header = false, all_varchar = true, quote = '"', comment = '', null_padding = true
     )
 """
 
@@ -52,6 +51,9 @@ def _first_lines(location: Location) -> tuple[list[str], list[str]]:
 def _dialect(sample: Sequence[str]) -> tuple[str, str]:
     """The separator, and what escapes a quote."""
     lines = [line for line in sample if not line.startswith(_COMMENT_MARKS) and not line.isspace()]
+    # A sample that ends within a quoted value would mislead the sniffer.
+    quotes = accumulate(line.count('"') - line.count('\\"') for line in lines)
+    lines = lines[: max((end for end, count in enumerate(quotes, 1) if count % 2 == 0), default=1)]
     (found,) = query(lambda duck, path: duck.sql(_SNIFF, params=[path]), lines, 1)
     separator, escape, width = (column[0].as_py() for column in found)
     if all("\t" in line for line in lines):
@@ -99,7 +101,7 @@ def find_layout(location: Location, holds_edges: bool) -> Layout | None:
     try:
         separator, escape = _dialect(sample)
         rows = _rows(sample, separator, escape)
-        remarks = _rows([line.lstrip("".join(_COMMENT_MARKS)) for line in top[-1:]], separator, escape)
+        remarks = _rows([line.lstrip("#%") for line in top[-1:]], separator, escape)
     except (Unparsable, csv.Error):
         raise InputError(
             f"{location}: its first lines are not rows with a comma, semicolon, tab or spaces between the "
@@ -124,6 +126,10 @@ def find_layout(location: Location, holds_edges: bool) -> Layout | None:
         raise InputError(
             f"{location}: line {len(top) + highest.start + 1} ({shown}) has fewer than the {len(first)} "
             "values of the rows below it. Complete it, or put # before it."
+        )
+    if not has_header and any(cell.startswith("#") for cells in rows.values() for cell in cells[1:2]):
+        raise InputError(
+            f"{location} has ids that begin with #, which cannot be told from comments. Add a header line."
         )
     return Layout(
         separator=separator,

@@ -14,7 +14,7 @@ import pyarrow as pa
 from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
 
-TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".edges", ".edgelist")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".edges", ".edgelist")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 _DUCKDB_SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,

@@ -20,11 +20,12 @@ from lgcn_dist.tables.text.cells import read_cells
 from lgcn_dist.tables.text.forms import MISSING, parse_any, without_missing
 from lgcn_dist.tables.text.layout import Layout, find_layout
 
-_FORMAT = 1  # raised whenever the same text would be surveyed differently
+_FORMAT = 2  # raised whenever the same text would be surveyed differently
 _BATCH_ROWS = 1 << 18
+_TOTALS = ("Total", "TOTAL", "Totals", "Total:", "Grand Total", "Grand total")
 _ROWS_BETWEEN_LINES = 20_000_000
-_NUMBER = r"^([-+]?((0|[1-9]\d*)|\d*\.\d+|\d+\.)([eE][-+]?\d+)?|\[[-+.\deE,\s]*\])$"
-_NUMBER_LIKE = r"^[-+−(\[{$€£\s]*[.,]?\d[-+−\d.,;'’eE\s\x{a0}\x{202f}]*[%$€£)\]}]*$|^\[[-+\s]*\d"
+_NUMBER = r"^([-+]?((0|[1-9]\d*)|\d*\.\d+|\d+\.)([eE][-+]?\d+)?|\[([-+\deE,\s]|\d\.)*\])$"
+_NUMBER_LIKE = r"^[-+−(\[{$€£\s]*[.,]?\p{Nd}[-+−\p{Nd}.．,;'’eE\s\x{a0}\x{202f}]*[%$€£)\]}]*$|^\[[-+\s]*\d"
 
 
 class ColumnSurvey(BaseModel, ser_json_inf_nan="constants"):
@@ -80,14 +81,21 @@ def _survey(location: Location, holds_edges: bool) -> Survey:
         return Survey(layout=None)
     refuse_repeated_names(location, layout.names)
     survey = Survey(layout=layout, columns={name: ColumnSurvey() for name in layout.names})
+    last_row_begins = None
     for cells in read_cells(location, layout, layout.names, _BATCH_ROWS):
         if layout.has_header:
             _refuse_second_header(location, cells, survey.rows)
         for name, values in cells.items():
             survey.columns[name].add(values, survey.rows)
         survey.rows += len(values)
+        last_row_begins = cells[layout.names[0]][-1].as_py()
         if survey.rows % _ROWS_BETWEEN_LINES < len(values):
             log.info("Checking %s: %s rows so far", location, f"{survey.rows:,}")
+    if layout.has_header and last_row_begins in _TOTALS:
+        raise InputError(
+            f"{location}: the last row, '{last_row_begins}', looks like a spreadsheet's totals. Remove it, "
+            "or move it up if it is data."
+        )
     return survey
 
 
