@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 from lgcn_dist.config import Source
 from lgcn_dist.errors import InputError
-from lgcn_dist.graph.manifest import Label, Manifest
+from lgcn_dist.graph.manifest import Label, Manifest, PreparedGraph
 from lgcn_dist.jobs.saved_run import SavedRun
 from lgcn_dist.runtime.team import Team
 from lgcn_dist.storage import Location
@@ -33,7 +33,8 @@ def score(team: Team, manifest: Manifest, split: str) -> Scores:
 def evaluate(url: str, sources: Sequence[Source]) -> EvaluateResult:
     run = SavedRun(url, sources, for_prediction=False)
     classes = run.model.card.classes
-    with run.running() as (team, graph):
+
+    def score_splits(team: Team, graph: PreparedGraph) -> tuple[Scores, Scores]:
         manifest = graph.manifest
         if not manifest.split_size("val") + manifest.split_size("test"):
             raise InputError(
@@ -44,5 +45,7 @@ def evaluate(url: str, sources: Sequence[Source]) -> EvaluateResult:
                 f"data.nodes has labels such as {manifest.labels.classes[:5]}, and none is among the model's "
                 f"classes, such as {classes[:5]}."
             )
-        val, test = score(team, manifest, "val"), score(team, manifest, "test")
+        return score(team, manifest, "val"), score(team, manifest, "test")
+
+    val, test = run.perform(score_splits)
     return EvaluateResult(model_version=run.version, classes=classes, val=val, test=test)

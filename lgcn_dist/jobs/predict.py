@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from lgcn_dist.config import Source
-from lgcn_dist.graph.manifest import Label
+from lgcn_dist.graph.manifest import Label, PreparedGraph
 from lgcn_dist.jobs.saved_run import SavedRun
 from lgcn_dist.progress import log
+from lgcn_dist.runtime.team import Team
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import checksum
 from lgcn_dist.tables.predictions import PredictionFolder
@@ -27,12 +28,15 @@ def predict(
     job = checksum(f"{run.model.version} {run.fingerprint} {embeddings}")[:12]
     folder = PredictionFolder(Location.of(output), job)
     folder.check(overwrite, run.sources)
-    with run.running() as (team, graph):
+
+    def write_parts(team: Team, graph: PreparedGraph) -> int:
         log.info("Predicting for %s nodes", f"{graph.manifest.nodes:,}")
         # Only now that the input has proved good are older predictions given up.
         folder.check(overwrite, run.sources)
         folder.clear()
-        rows = sum(team.each("predict", folder, embeddings))
+        return sum(team.each("predict", folder, embeddings))
+
+    rows = run.perform(write_parts)
     result = PredictResult(
         output=str(folder.location),
         model_version=run.version,

@@ -1,8 +1,7 @@
 """A trained run or a model folder's current version, opened to score or predict on any graph."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from lgcn_dist.config import Source, load_config, overrides_of
 from lgcn_dist.errors import InputError, TryLater
@@ -12,11 +11,14 @@ from lgcn_dist.jobs.prepare import ensure_graph, find_graph, store_of
 from lgcn_dist.jobs.retraining.model_folder import ModelFolder
 from lgcn_dist.jobs.run_folder import RunFolder, RunRecord
 from lgcn_dist.runtime.placement import check_placement, open_cluster
+from lgcn_dist.runtime.supervisor import Supervisor
 from lgcn_dist.runtime.team import Seating, Team, assemble_team
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.claims import CLAIMS
 from lgcn_dist.tables.inputs import Inputs
 from lgcn_dist.training.checkpoints import SavedModel
+
+_Result = TypeVar("_Result")
 
 
 class _Trained(NamedTuple):
@@ -93,19 +95,22 @@ class SavedRun:
         tables = map(Location.of, self._config.data.edges + self._config.data.nodes)
         return [*self._folders, self._graphs.marks, *graphs, *tables]
 
-    @contextmanager
-    def running(self) -> Iterator[tuple[Team, PreparedGraph]]:
+    def perform(self, work: Callable[[Team, PreparedGraph], _Result]) -> _Result:
+        """Gives `work` a team that holds the model. After a lost worker or host it is called again."""
         with (
             self._graphs.reading(self.fingerprint, for_model_folder=self._is_model_folder),
             open_cluster(self._config.cluster) as (cluster, settings),
         ):
-            seating, graph = Seating.reserve(cluster, settings), self._source
-            if isinstance(graph, Inputs):
-                partitions, hosts = self._config.data.partitions, len(seating.hosts)
-                graph = ensure_graph(graph, self._store, partitions, cluster, settings, hosts, lambda _: None)
-                self._graphs.note_prepared()
-            elif not PreparedGraph.find(graph.location):
-                raise TryLater(f"{graph.location} has just been pruned.")
-            with assemble_team(seating, graph, self.model.card) as team:
-                team.each("load_weights", self.model.weights)
-                yield team, graph
+            return Supervisor(cluster, settings).run(lambda seating: self._attempt(seating, work))
+
+    def _attempt(self, seating: Seating, work: Callable[[Team, PreparedGraph], _Result]) -> _Result:
+        graph, partitions, hosts = self._source, self._config.data.partitions, len(seating.hosts)
+        if isinstance(graph, Inputs):
+            cluster, settings = seating.cluster, seating.config
+            graph = ensure_graph(graph, self._store, partitions, cluster, settings, hosts, lambda _: None)
+            self._graphs.note_prepared()
+        elif not PreparedGraph.find(graph.location):
+            raise TryLater(f"{graph.location} has just been pruned.")
+        with assemble_team(seating, graph, self.model.card) as team:
+            team.each("load_weights", self.model.weights)
+            return work(team, graph)

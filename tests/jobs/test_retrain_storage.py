@@ -94,10 +94,13 @@ def test_only_the_graphs_of_the_last_two_versions_stay(models, tmp_path):
 
 def test_a_graph_that_a_job_on_another_host_reads_stays(models, tmp_path, monkeypatch):
     run = SavedRun(str(models), [day(tmp_path, 800)], for_prediction=True)
-    with run.running():
+
+    def prune_meanwhile(*_):
         monkeypatch.setattr(claims, "_process_space", lambda: "another host")
         play(day(tmp_path, 600), models)
-        assert run.fingerprint in graphs_in(models / "graphs")
+        return graphs_in(models / "graphs")
+
+    assert run.fingerprint in run.perform(prune_meanwhile)
     play(day(tmp_path, 600), models)
     assert run.fingerprint not in graphs_in(models / "graphs")
 
@@ -112,10 +115,12 @@ def test_a_shared_store_keeps_what_others_built_or_need(tmp_path):
     assert graphs_in(tmp_path / "store") == {foreign.name[:16], needed_by_other, *last_two}
 
 
-def test_rounds_and_a_rollback_on_s3(tmp_path):
+def test_a_round_and_a_rollback_on_s3(models, tmp_path, monkeypatch):
+    monkeypatch.setattr(claims, "PULSE_SECONDS", 2)  # each pulse is a request
     with s3_bucket("retrain") as bucket:
-        models, second = f"{bucket}/models", day(tmp_path, 700)
-        first = play(day(tmp_path, 600), models)
+        first, second = graphs_in(models / "graphs"), day(tmp_path, 700)
+        Location.of(bucket).fs.put(str(models), f"{bucket}/models", recursive=True)
+        models = f"{bucket}/models"
         for key, file in second.items():
             second[key] = f"{bucket}/in/{Path(file).name}"
             Location.of(second[key]).write_bytes(Path(file).read_bytes())
@@ -124,5 +129,5 @@ def test_rounds_and_a_rollback_on_s3(tmp_path):
         assert lgcn_dist.rollback(models)["version"] == 1
         assert lgcn_dist.retrain(second, LENIENT, output=models)["status"] == "unchanged"
         assert lgcn_dist.evaluate(models)["model_version"] == 1
-        assert graphs_in(f"{models}/graphs") == {first}
+        assert graphs_in(f"{models}/graphs") == first
         assert Location.of(f"{models}/candidates").names() == []

@@ -8,6 +8,7 @@ from datetime import datetime
 from lgcn_dist.errors import InputError
 from lgcn_dist.jobs.retraining.records import InputState, TableState, now
 from lgcn_dist.storage import Location
+from lgcn_dist.tables.discovery import find_files
 from lgcn_dist.tables.inputs import Inputs
 from lgcn_dist.tables.table import Table
 
@@ -17,6 +18,10 @@ _OVERRIDE = "Wait for the export to finish, or set data.allow_incomplete=true."
 
 def _tables(inputs: Inputs) -> dict[str, Table]:
     return {table.setting: table for table in vars(inputs).values() if isinstance(table, Table)}
+
+
+def _urls(inputs: Inputs, setting: str) -> list[str]:
+    return getattr(inputs.data, setting.removeprefix("data."))
 
 
 def _root(url: str) -> Location:
@@ -60,7 +65,7 @@ def describe_input(inputs: Inputs) -> InputState:
     states = {
         setting: TableState(
             rows=table.rows,
-            has_success=_has_success(table, getattr(inputs.data, setting.removeprefix("data."))),
+            has_success=_has_success(table, _urls(inputs, setting)),
         )
         for setting, table in tables.items()
     }
@@ -83,9 +88,8 @@ def check_complete(today: InputState, last: InputState, of_current: InputState) 
 def check_stood_still(inputs: Inputs) -> None:
     """Notices files that were added since `inputs` listed them, as well as those that changed."""
     inputs.check_unchanged()
-    again = _tables(Inputs(inputs.data))
     for setting, table in _tables(inputs).items():
-        if table.locations != again[setting].locations:
+        if table.locations != find_files(_urls(inputs, setting), setting, inputs.data.allow_incomplete):
             raise InputError(
                 f"{setting} gained files while it was being read. Run again when it is complete."
             )

@@ -5,7 +5,6 @@ begin with the number of the record that their writer had read. Once a later rec
 is either in use by that record or never will be, so pruning cannot take anything from a round to come.
 """
 
-import errno
 import os
 import re
 from dataclasses import dataclass
@@ -94,16 +93,11 @@ class ModelFolder:
         """Fails if anyone has committed since `head` was read."""
         claim.verify()
         place = self._record_file(head.next_number)
-        try:
-            with place.open("xb") as file:
-                file.write(record.model_dump_json(indent=1).encode() + b"\n")
-                if place.is_local:
-                    file.flush()
-                    os.fsync(file.fileno())
-        except OSError as error:
-            if isinstance(error, FileExistsError) or error.errno == errno.EINVAL:
-                raise TryLater(f"Another run has changed {self.location}.") from None
-            raise
+        if not place.create(record.model_dump_json(indent=1).encode() + b"\n"):
+            raise TryLater(f"Another run has changed {self.location}.")
+        if place.is_local:  # it must outlast a power cut, since pruning follows
+            with place.open() as file:
+                os.fsync(file.fileno())
 
     def candidate_url(self, head: Head, key: str) -> str:
         return f"{self.url.rstrip('/')}/{self._candidates.name}/{head.name_for(key)}"

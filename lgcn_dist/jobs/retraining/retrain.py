@@ -12,12 +12,13 @@ from lgcn_dist.jobs.prepare import ensure_graph, store_of
 from lgcn_dist.jobs.retraining.exports import check_complete, check_stood_still, describe_input
 from lgcn_dist.jobs.retraining.gate import judge
 from lgcn_dist.jobs.retraining.model_folder import ModelFolder, StoredVersion
-from lgcn_dist.jobs.retraining.records import Baseline, InputState, Record, Round, Version
+from lgcn_dist.jobs.retraining.records import Baseline, Comparison, Record, Round, Version
 from lgcn_dist.jobs.retraining.trial import Trial
 from lgcn_dist.jobs.run_folder import RunFolder
 from lgcn_dist.jobs.train import train
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.placement import open_cluster
+from lgcn_dist.runtime.supervisor import Supervisor
 from lgcn_dist.runtime.team import Seating
 from lgcn_dist.storage import redact
 from lgcn_dist.storage.claims import Claim
@@ -80,8 +81,10 @@ class _Round:
         self._head, self._current = folder.head(), folder.current()
         if self._current and (task := self._current.info.config.task) != config.task:
             raise InputError(f"{folder.location} holds models for task={task}. Choose a new output.")
-        self._inputs = Inputs(config.data)
-        self._input: InputState = describe_input(self._inputs)
+        # The candidate's run shares the model folder's store.
+        store = config.data.store or f"{folder.url.rstrip('/')}/{store_of(config).name}"
+        self._inputs = Inputs(config.data.replace(store=store))
+        self._input = describe_input(self._inputs)
         self._key = _key(config, self._input.fingerprint)
         self._name = self._head.name_for(f"{claim.number:06d}")
         self._graphs = GraphUses(config)
@@ -132,7 +135,7 @@ class _Round:
         return warm or SavedModel(card, b"")
 
     def _try_candidate(self) -> Record:
-        config, current, store = self._config, self._current, store_of(self._config)
+        config, current = self._config, self._current
         url = self._folder.candidate_url(self._head, self._key)
 
         def start(fitted: ModelCard) -> SavedModel:
@@ -141,8 +144,7 @@ class _Round:
             check_stood_still(self._inputs)
             return self._first_model(fitted)
 
-        data = config.data.replace(store=config.data.store or f"{self._folder.url.rstrip('/')}/{store.name}")
-        trained = train(config.replace(output=url, data=data), start)
+        trained = train(config.replace(output=url, data=self._inputs.data), start)
         run = RunFolder(url)
         began, candidate = run.record(), SavedModel.latest(run.model)
         assert began is not None and candidate is not None
@@ -155,12 +157,16 @@ class _Round:
         )
 
         log.info("Scoring the candidate, which started %s", "warm" if is_warm else "cold")
-        with open_cluster(config.cluster) as (cluster, settings):
-            seating, shards = Seating.reserve(cluster, settings), resolved.data.partitions
-            hosts = len(seating.hosts)
+
+        def compare(seating: Seating) -> tuple[Comparison, list[str]]:
+            store, shards, hosts = store_of(config), resolved.data.partitions, len(seating.hosts)
             graph = ensure_graph(self._inputs, store, shards, cluster, settings, hosts, lambda _: None)
-            trial = Trial(seating, graph, self._folder.seen)
-            comparison, seen = trial.run(resolved, candidate, current, is_warm, self._name)
+            return Trial(seating, graph, self._folder.seen).run(
+                resolved, candidate, current, is_warm, self._name
+            )
+
+        with open_cluster(config.cluster) as (cluster, settings):
+            comparison, seen = Supervisor(cluster, settings).run(compare)
         played = Round(
             key=self._key,
             input=self._input,
