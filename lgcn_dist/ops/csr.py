@@ -24,7 +24,7 @@ class Csr(NamedTuple):
 
 
 def runs_compiled(x: Tensor) -> bool:
-    """Whether the numba kernels take `x`. Other devices and float64 use the plain torch versions."""
+    """Whether the numba kernels take `x`. What neither they nor Triton's take goes to plain torch."""
     return x.device.type == "cpu" and x.dtype != torch.float64
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lgcn_dist.ops.csr import Csr, array_of, new_tensor, runs_compiled
+from lgcn_dist.ops.gpu import runs_triton
 from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, kernel
 from lgcn_dist.ops.simd import LANES, add, equal, greater, load, prefetch, registers, splat, store, where
 from lgcn_dist.ops.threads import over_columns, over_rows
@@ -16,6 +17,7 @@ from lgcn_dist.ops.threads import over_columns, over_rows
 _PADDING = -1  # in place of a neighbour's slot in its row
 _AHEAD = 12
 _CHUNK_ELEMENTS = 1 << 24
+_MAX_TRITON_K = 32  # a GPU thread holds 2k values in its registers
 
 
 @functools.cache
@@ -108,27 +110,44 @@ def _backward_kernel(k: int) -> Callable[..., None]:
     return backward
 
 
+def _cpu_forward(x_src: Tensor, x_dst: Tensor, csr: Csr, k: int, needs_grad: bool) -> tuple[Tensor, Tensor]:
+    rows, width = x_dst.shape
+    grid = new_tensor((rows, k + 1, width))
+    slots = new_tensor((rows * k * width if needs_grad else 0,), np.int32)
+    inputs = [array_of(tensor) for tensor in (*csr, x_src, x_dst)]
+    over_rows(_forward_kernel(k), inputs[0], width, *inputs, grid.view(-1).numpy(), slots.numpy())
+    return grid, slots
+
+
+def _cpu_backward(csr: Csr, slots: Tensor, grad: Tensor, num_src: int) -> Tensor:
+    k, width = grad.shape[1] - 1, grad.shape[2]
+    grad_src = new_tensor((num_src, width)).numpy()
+    grad_src.fill(0)
+    args = (*map(array_of, csr), slots.numpy(), array_of(grad).reshape(-1), grad_src)
+    over_columns(_backward_kernel(k), width, len(grad) * k, *args)
+    return torch.from_numpy(grad_src)
+
+
 class _Select(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x_src: Tensor, x_dst: Tensor, csr: Csr, k: int, needs_grad: bool) -> Tensor:
-        rows, width = x_dst.shape
-        grid = new_tensor((rows, k + 1, width))
-        slots = new_tensor((rows * k * width if needs_grad else 0,), np.int32)
-        indptr = array_of(csr.indptr)
-        inputs = (indptr, array_of(csr.indices), array_of(x_src), array_of(x_dst))
-        over_rows(_forward_kernel(k), indptr, width, *inputs, grid.view(-1).numpy(), slots.numpy())
-        ctx.save_for_backward(slots)
-        ctx.structure, ctx.src_shape, ctx.k = inputs[:2], x_src.shape, k
+    def forward(
+        ctx: Any, x_src: Tensor, x_dst: Tensor, csr: Csr, k: int, needs_grad: bool, in_triton: bool
+    ) -> Tensor:
+        forward, ctx.backward_pass = _cpu_forward, _cpu_backward
+        if in_triton:
+            from lgcn_dist.ops.gpu import select
+
+            forward, ctx.backward_pass = select.forward, select.backward
+        grid, choices = forward(x_src, x_dst, csr, k, needs_grad)
+        ctx.save_for_backward(choices)
+        ctx.csr, ctx.num_src = csr, len(x_src)
         return grid
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
-        grad_src = new_tensor(ctx.src_shape).numpy()
-        grad_src.fill(0)
-        args = (*ctx.structure, ctx.saved_tensors[0].numpy(), array_of(grad).reshape(-1), grad_src)
-        over_columns(_backward_kernel(ctx.k), grad.shape[2], len(grad) * ctx.k, *args)
-        return torch.from_numpy(grad_src), grad[:, 0], None, None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None, None]:
+        grad_src = ctx.backward_pass(ctx.csr, *ctx.saved_tensors, grad, ctx.num_src)
+        return grad_src, grad[:, 0], None, None, None, None
 
 
 def select_plain(x_src: Tensor, x_dst: Tensor, csr: Csr, k: int) -> Tensor:
@@ -158,7 +177,8 @@ def select_k_largest(x_src: Tensor, x_dst: Tensor, csr: Csr, k: int) -> Tensor:
     Fewer than k neighbours are filled up with zeros before sorting. A value's gradient goes to the
     neighbour it came from. Equal values keep the order of the row, behind any such zeros.
     """
-    if not runs_compiled(x_src):
+    in_triton = k <= _MAX_TRITON_K and runs_triton(x_src)
+    if not (in_triton or runs_compiled(x_src)):
         return select_plain(x_src, x_dst, csr, k)
     needs_grad = torch.is_grad_enabled() and x_src.requires_grad
-    return _Select.apply(x_src, x_dst, csr, k, needs_grad)
+    return _Select.apply(x_src, x_dst, csr, k, needs_grad, in_triton)

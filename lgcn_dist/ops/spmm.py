@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lgcn_dist.ops.csr import Csr, array_of, new_tensor, runs_compiled
+from lgcn_dist.ops.gpu import runs_triton
 from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, kernel
 from lgcn_dist.ops.simd import LANES, load, multiply_add, prefetch, splat, store
 from lgcn_dist.ops.threads import over_columns, over_rows
@@ -64,21 +65,35 @@ def _backward(
                 store(out, target + channel, lanes, total)
 
 
+def _cpu_forward(csr: Csr, weights: Tensor, x: Tensor) -> Tensor:
+    inputs = [array_of(tensor) for tensor in (*csr, weights, x)]
+    out = new_tensor((csr.num_rows, x.shape[1]))
+    over_rows(_forward, inputs[0], x.shape[1], *inputs, out.numpy())
+    return out
+
+
+def _cpu_backward(csr: Csr, weights: Tensor, grad: Tensor, num_columns: int) -> Tensor:
+    inputs = [array_of(tensor) for tensor in (*csr, weights, grad)]
+    grad_x = new_tensor((num_columns, grad.shape[1])).zero_()
+    over_columns(_backward, grad.shape[1], len(csr.indices), *inputs, grad_x.numpy())
+    return grad_x
+
+
 class _Spmm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, csr: Csr, weights: Tensor, x: Tensor) -> Tensor:
-        ctx.matrix = (array_of(csr.indptr), array_of(csr.indices), array_of(weights))
-        ctx.shape = x.shape
-        out = new_tensor((csr.num_rows, x.shape[1]))
-        over_rows(_forward, ctx.matrix[0], x.shape[1], *ctx.matrix, array_of(x), out.numpy())
-        return out
+        forward, ctx.backward_pass = _cpu_forward, _cpu_backward
+        if runs_triton(x):
+            from lgcn_dist.ops.gpu import spmm
+
+            forward, ctx.backward_pass = spmm.forward, spmm.backward
+        ctx.csr, ctx.weights, ctx.num_columns = csr, weights, len(x)
+        return forward(csr, weights, x)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor]:
-        grad_x = new_tensor(ctx.shape).zero_()
-        over_columns(_backward, ctx.shape[1], len(ctx.matrix[1]), *ctx.matrix, array_of(grad), grad_x.numpy())
-        return None, None, grad_x
+        return None, None, ctx.backward_pass(ctx.csr, ctx.weights, grad, ctx.num_columns)
 
 
 def spmm_plain(csr: Csr, weights: Tensor, x: Tensor) -> Tensor:
@@ -92,4 +107,4 @@ def spmm_plain(csr: Csr, weights: Tensor, x: Tensor) -> Tensor:
 
 def spmm(csr: Csr, weights: Tensor, x: Tensor) -> Tensor:
     """Row i is the sum of `weights[e] * x[indices[e]]` over its entries. Only `x` gets a gradient."""
-    return _Spmm.apply(csr, weights, x) if runs_compiled(x) else spmm_plain(csr, weights, x)
+    return _Spmm.apply(csr, weights, x) if runs_compiled(x) or runs_triton(x) else spmm_plain(csr, weights, x)
