@@ -70,7 +70,7 @@ class TableFile:
 
     def find(self, name: str) -> str | None:
         """The file's spelling of a column name."""
-        if name in self.types:
+        if name in self.stored or name in self.constants:
             return name
         alike = [own for own in self.types if own.strip().casefold() == name.casefold()]
         if len(alike) > 1:
