@@ -114,9 +114,12 @@ def predict(
     output: _Path,
     embeddings: bool = False,
     overwrite: bool = False,
+    top_k: int | None = None,
+    pairs: _Path | None = None,
     **settings: Any,
 ) -> PredictResult:
-    """Writes one row for each node to the folder `output`."""
+    """Writes one row for each node, graph or given pair to the folder `output`."""
     from lgcn_dist.jobs import predict
 
-    return predict.predict(os.fspath(run), [*sources, settings], os.fspath(output), embeddings, overwrite)
+    options = embeddings, overwrite, top_k, None if pairs is None else os.fspath(pairs)
+    return predict.predict(os.fspath(run), [*sources, settings], os.fspath(output), *options)

@@ -132,11 +132,17 @@ def predict(
     overrides: Overrides = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the last hidden layer.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Delete whatever DIR holds.")] = False,
+    top_k: Annotated[
+        int | None, typer.Option(metavar="K", help="For task=link: each node's K best new neighbours.")
+    ] = None,
+    pairs: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="For task=link: score these pairs.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write one prediction for each node, as Parquet."""
+    """Write one prediction for each node, graph or given pair, as Parquet."""
     options: dict[str, Any] = {"output": output, "embeddings": embeddings, "overwrite": overwrite}
-    _run(lambda: lgcn_dist.predict(run, *overrides or [], **options), as_json)
+    _run(lambda: lgcn_dist.predict(run, *overrides or [], top_k=top_k, pairs=pairs, **options), as_json)
 
 
 def main() -> None:

@@ -1,6 +1,8 @@
 """Every setting, with its type and default. `auto` is resolved when a run starts, and saved."""
 
 import os
+import re
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
@@ -9,10 +11,11 @@ MAX_PARTITIONS = 4096
 MAX_LAYERS = 64
 MAX_K = 128
 MIN_MEMORY = 10**9
+MODEL_NAMES = ("lgcn", "gcn", "sage", "gat", "mpnn")
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | os.PathLike) else value
+    return [] if value is None else [value] if isinstance(value, str | os.PathLike) else value
 
 
 def _absolute(url: str) -> str:
@@ -22,6 +25,27 @@ def _absolute(url: str) -> str:
 
 def _split_commas(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) and "," in value else value
+
+
+def _as_seconds(value: Any) -> Any:
+    """A date without a zone is in UTC, as it is in a table."""
+    if not re.match(r"\d{4}-\d\d-", str(value)):
+        return value
+    moment = datetime.fromisoformat(str(value))
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _model_name(name: str) -> str:
+    if name not in MODEL_NAMES and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
+        raise ValueError(f"should be {', '.join(MODEL_NAMES)}, or a PyG layer as package.module:Class")
+    return name
+
+
+def _by_model(own: Any, others: Any) -> Any:
+    """A default that is `own` for LGCN and GCN, which follow their papers."""
+    return Field(
+        default_factory=lambda set_so_far: own if set_so_far.get("name") in MODEL_NAMES[:2] else others
+    )
 
 
 Auto = Literal["auto"]
@@ -36,6 +60,13 @@ Url = Annotated[
     AfterValidator(_absolute),
 ]
 Urls = Annotated[list[Url], BeforeValidator(_as_list)]
+Time = Annotated[float, BeforeValidator(_as_seconds)]
+Task = Literal["node", "link", "graph"]
+TargetKind = Literal["classes", "multilabel", "regression"]
+Metric = Literal[
+    "auto", "loss", "accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision", "rmse", "mae", "r2",
+    "mrr", "hits@1", "hits@10", "hits@20", "hits@50", "hits@100",
+]  # fmt: skip
 
 
 class Section(BaseModel):
@@ -49,16 +80,20 @@ class Columns(Section):
     src: Name = "src"
     dst: Name = "dst"
     id: Name = "id"
-    features: Annotated[Names, Field(min_length=1)] = ["features"]
+    features: Names = ["features"]
     categorical: Names = []
     label: Name = "label"
-    split: Name = "split"
+    split: Name | None = "split"
+    graph_id: Name = "graph_id"
+    edge_features: Names = ["edge_features"]
+    weight: Name | None = None
+    timestamp: Name | None = None
 
     @model_validator(mode="after")
     def _no_leaks(self) -> Self:
         features = [name.casefold() for name in self.features]
         for role, name in (("label", self.label), ("split", self.split)):
-            if name.casefold() in features:
+            if name and name.casefold() in features:
                 raise ValueError(f"features holds the {role} column '{name}', which would leak the answer")
         if len(set(self.features)) < len(features):
             raise ValueError("features names a column twice")
@@ -72,42 +107,74 @@ class Columns(Section):
 class DataConfig(Section):
     edges: Urls = []
     nodes: Urls = []
+    graphs: Urls = []
     columns: Columns = Columns()
     directed: bool = False
+    repeats: Literal["merge", "sum", "keep"] = "merge"
+    inductive: bool = False
+    cuts: Annotated[list[Time] | None, BeforeValidator(_split_commas)] = None
     unknown_nodes: Literal["error", "drop", "add"] = "error"
     allow_incomplete: bool = False
-    target: Literal["auto", "classes"] = "auto"
+    target: TargetKind | Auto = "auto"
+    target_transform: Literal["log"] | None = None
     precision: Literal["fp32", "fp16"] = "fp32"
     partitions: Annotated[int, Field(ge=1, le=MAX_PARTITIONS)] | Auto = "auto"
     store: Url | None = None
 
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.cuts is not None and not (len(self.cuts) == 2 and self.cuts[0] <= self.cuts[1]):
+            raise ValueError("cuts takes two times in order: where validation begins, and where test begins")
+        if self.cuts and not self.columns.timestamp:
+            raise ValueError("cuts needs the edges' times. Name their column with data.columns.timestamp")
+        if self.target_transform and self.target not in ("auto", "regression"):
+            raise ValueError(f"target_transform is for regression, and target is {self.target}")
+        return self
+
 
 class ModelConfig(Section):
-    name: Literal["lgcn", "gcn"] = "lgcn"
+    name: Annotated[str, AfterValidator(_model_name)] = "lgcn"
     hidden_channels: Width = 32
     num_layers: Annotated[int, Field(ge=0, le=MAX_LAYERS)] = Field(
-        default_factory=lambda set_so_far: 2 if set_so_far.get("name") == "gcn" else 1
+        default_factory=lambda set_so_far: 1 if set_so_far.get("name") == "lgcn" else 2
     )
     dropout: Rate = 0.5
     input_dropout: Rate = 0.0
-    norm: Literal["none", "layer"] = "none"
+    norm: Literal["none", "layer"] = _by_model("none", "layer")
+    residual: bool = _by_model(False, True)
     scaling: Literal["column", "row", "none"] = "column"
     k: Annotated[int, Field(ge=1, le=MAX_K)] = 8
     conv_channels: Width | None = None
     num_convs: Count = 2
     embedding: Literal["linear", "gcn"] = "gcn"
     classifier: Literal["linear", "gcn"] = "linear"
+    heads: Width = 4
+    readout: Literal["mean", "sum", "max"] = "mean"
+    degree_features: bool | Auto = "auto"
+    node_embedding: Annotated[int, Field(ge=0, le=1024)] | Auto = "auto"
 
     @model_validator(mode="after")
     def _has_a_layer(self) -> Self:
-        if self.name == "gcn" and self.num_layers == 0:
-            raise ValueError("num_layers must be at least 1 for gcn")
+        if self.name != "lgcn" and self.num_layers == 0:
+            raise ValueError(f"num_layers must be at least 1 for {self.name}")
+        if self.name == "gat" and self.hidden_channels % self.heads:
+            raise ValueError(
+                f"hidden_channels ({self.hidden_channels}) must be a multiple of heads ({self.heads})"
+            )
         return self
+
+    @property
+    def is_custom(self) -> bool:
+        return self.name not in MODEL_NAMES
+
+    @property
+    def takes_edge_features(self) -> bool:
+        return self.name == "mpnn" or self.is_custom
 
     @property
     def depth(self) -> int:
         """The number of layers that aggregate over neighbours."""
-        if self.name == "gcn":
+        if self.name != "lgcn":
             return self.num_layers
         return self.num_layers + (self.embedding == "gcn") + (self.classifier == "gcn")
 
@@ -136,7 +203,7 @@ class TrainConfig(Section):
     checkpoint_every: Count = 100
     patience: Count | Auto | None = "auto"
     precision: Literal["fp32", "bf16"] = "fp32"
-    metric: Literal["accuracy", "macro_f1", "micro_f1", "loss"] = "accuracy"
+    metric: Metric = "auto"
 
 
 class ClusterConfig(Section):
@@ -171,7 +238,7 @@ class RetrainConfig(Section):
 class Config(Section):
     output: Url | None = None
     seed: Annotated[int, Field(ge=0)] = 0
-    task: Literal["node"] = "node"
+    task: Task = "node"
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     sampler: SamplerConfig = SamplerConfig()
@@ -186,5 +253,27 @@ class Config(Section):
             raise ValueError(
                 f"sampler.fanout has {len(fanout)} entries, and the model aggregates over {self.model.depth} "
                 "hops. Give one entry for each hop, or a single number"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _suits_the_task(self) -> Self:
+        data, sampler = self.data, self.sampler
+        if data.graphs and self.task != "graph":
+            raise ValueError("data.graphs is for task=graph. Set the task, or leave the table out")
+        if data.columns.timestamp and self.task != "link":
+            raise ValueError("data.columns.timestamp splits edges by time, which only task=link does")
+        if self.task == "graph" and any(
+            bound not in ("auto", None) for bound in (sampler.max_nodes, sampler.max_frontier, sampler.fanout)
+        ):
+            raise ValueError("task=graph takes each graph whole, so sampler.batch_size is its only bound")
+        if (
+            self.task == "link"
+            and isinstance(sampler.max_nodes, int)
+            and sampler.max_nodes < 3 * sampler.batch_size
+        ):
+            raise ValueError(
+                f"sampler.max_nodes ({sampler.max_nodes}) must be at least three times sampler.batch_size "
+                f"({sampler.batch_size}) for task=link: the ends of each edge, and as many negatives"
             )
         return self

@@ -21,8 +21,8 @@ from lgcn_dist.datasets.public import download_failure, label_lists
 from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage.scratch import Scratch
-from lgcn_dist.tables.labels import NO_SPLIT, SPLITS
 from lgcn_dist.tables.predictions import vectors
+from lgcn_dist.tables.splits import NO_SPLIT, SPLITS
 
 SITE = "https://snap.stanford.edu/ogb/data/nodeproppred"
 _TIMEOUT_SECONDS = 60

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from lgcn_dist.errors import InputError, LgcnError
-from lgcn_dist.tables.labels import SPLITS
 from lgcn_dist.tables.predictions import vectors
+from lgcn_dist.tables.splits import SPLITS
 
 PUBLIC = ("cora", "citeseer", "pubmed", "ppi")
 

@@ -14,8 +14,9 @@ from lgcn_dist.errors import InputError
 from lgcn_dist.ops.random import derive_key, permute
 from lgcn_dist.tables.features import MAX_WIDTH
 from lgcn_dist.tables.inputs import MAX_EDGES, MAX_NODES
-from lgcn_dist.tables.labels import MAX_CLASSES, SPLITS
+from lgcn_dist.tables.labels import MAX_CLASSES
 from lgcn_dist.tables.predictions import vectors
+from lgcn_dist.tables.splits import SPLITS
 
 _COMMUNITY_SIZE = 2000
 _INSIDE_SHARE = 0.8

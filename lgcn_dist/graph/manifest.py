@@ -3,19 +3,26 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import BaseModel
 
+from lgcn_dist.config.schema import TargetKind, Task
 from lgcn_dist.ops.rows import offsets_of
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import MANIFEST, read_manifest
 from lgcn_dist.tables.features import FeatureColumn
 
 FORMAT = 1
-TRAINING_NODES = "train"  # the one array that is read by position in the training split, not by node
+TRAINING_EXAMPLES = "train"  # read by position in the training split
 Label = bool | int | str
+View = Literal["train", "val", "all"]
+"""The edges that training may see, those that validation may see, and all."""
+
+
+def in_view(array: str, view: View) -> str:
+    return array if view == "all" else f"{view}.{array}"
 
 
 class StoredArray(BaseModel):
@@ -30,21 +37,24 @@ class StoredArray(BaseModel):
 
 class ShardInfo(BaseModel):
     nodes: int
-    edges: int  # as stored: an undirected edge counts at both ends
+    edges: int  # those that training sees, as stored: an undirected edge counts at both ends
     cut_edges: int
     arrays: dict[str, StoredArray]
 
-    @property
-    def training_nodes(self) -> int:
-        return self.arrays[TRAINING_NODES].shape[0]
+    def rows(self, name: str) -> int:
+        return (
+            self.arrays[name].shape[0] if name in self.arrays else self.arrays[f"{name}.offsets"].shape[0] - 1
+        )
 
 
 class FeatureInfo(BaseModel):
     columns: list[FeatureColumn]
-    sparse: bool
-    nonzeros: int
-    vocabularies: list[list[str]]  # for each category column
-    # For each column of the matrix, over all nodes:
+    sparse: bool = False
+    vocabularies: list[list[str]] = []  # for each category column
+    # The rest describes only the rows that training sees.
+    unseen_values: list[list[str]] = []  # those of the vocabularies that are in none of them
+    nonzeros: int = 0  # in a row, on average
+    # For each column of the matrix:
     mean: list[float]
     deviation: list[float]
     largest: list[float]  # by magnitude
@@ -59,22 +69,42 @@ class FeatureInfo(BaseModel):
         return ["numbers"] * bool(self.width) + ["categories"] * bool(self.vocabularies)
 
 
+class Spread(BaseModel):
+    mean: float
+    deviation: float
+
+
 class LabelInfo(BaseModel):
-    type: str | None
-    classes: list[Label]
-    counts: dict[str, list[int]]  # by split, then by class
+    kind: TargetKind = "classes"
+    type: str | None = None  # None without labels
+    is_flags: bool = False  # each list held a 0 or 1 for each class
+    classes: list[Label] = []
+    counts: dict[str, list[int]] = {}  # by split, then by class
+    examples: dict[str, int] = {}  # by split: the labelled nodes or graphs, or the pairs
+    # Of a quantity, in the training split:
+    least: float | None = None
+    spreads: dict[str, Spread] = {}  # "plain", and "log" or "log1p" where it has one
 
     def present(self, split: str) -> dict[Label, int]:
-        return {label: count for label, count in zip(self.classes, self.counts[split], strict=True) if count}
+        counts = self.counts.get(split, [])
+        return {label: count for label, count in zip(self.classes, counts, strict=True) if count}
 
 
 class Manifest(BaseModel):
     format: int = FORMAT
     fingerprint: str
+    task: Task
     directed: bool
+    weighted: bool
+    views: list[View]
     id_type: str
+    graph_id_type: str | None
     features: FeatureInfo
+    edge_features: FeatureInfo  # the weight, if any, is the last column
     labels: LabelInfo
+    edges: int  # all of them, each once
+    visible_nodes: int  # those that training sees
+    cuts: list[float] | None  # of a split by time
     shards: list[ShardInfo]
     cleaned: dict[str, int]  # how many rows were merged, dropped or added
 
@@ -89,6 +119,7 @@ class Manifest(BaseModel):
 
     @property
     def stored_edges(self) -> int:
+        """Those that training sees."""
         return sum(shard.edges for shard in self.shards)
 
     @property
@@ -101,7 +132,7 @@ class Manifest(BaseModel):
         loads = {
             "nodes": [shard.nodes for shard in self.shards],
             "edges": [shard.edges for shard in self.shards],
-            "train": [shard.training_nodes for shard in self.shards],
+            "train": [shard.rows(TRAINING_EXAMPLES) for shard in self.shards],
         }
         return {
             name: [end(load) * len(load) / sum(load) if any(load) else 1.0 for end in (min, max)]
@@ -112,11 +143,11 @@ class Manifest(BaseModel):
     def feature_bytes(self) -> int:
         """What a node's features take in a batch, on average."""
         features = self.features
-        numbers = 16 * features.nonzeros // self.nodes if features.sparse else 4 * features.width
+        numbers = 16 * features.nonzeros if features.sparse else 4 * features.width
         return 16 + numbers + 16 * len(features.vocabularies)
 
     def split_size(self, split: str) -> int:
-        return sum(self.labels.counts[split])
+        return self.labels.examples[split]
 
 
 def shard_folder(graph: Location, index: int) -> Location:

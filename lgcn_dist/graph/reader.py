@@ -1,20 +1,22 @@
 """Reads rows of a prepared graph by node, wherever their shards are."""
 
+import copy
 import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from lgcn_dist.graph.arrays import map_array
-from lgcn_dist.graph.manifest import TRAINING_NODES, PreparedGraph
+from lgcn_dist.graph.manifest import PreparedGraph, View, in_view
 from lgcn_dist.graph.shard import Shard
 from lgcn_dist.handles import Handle
-from lgcn_dist.ops.rows import Column, Draw, Pick, Ragged, gather, group_by, offsets_of
+from lgcn_dist.ops.rows import Column, Draw, Pick, Ragged, as_floats, gather, group_by, offsets_of
 from lgcn_dist.storage.scratch import Scratch
+from lgcn_dist.tables.ids import keys_of, read_ids, search_keys
 from lgcn_dist.tables.values import given_back
 
 
@@ -26,6 +28,7 @@ class State(NamedTuple):
 
 
 Name = str | State
+_BY_VIEW = ("neighbors", "edge_values", "degree", "strength")
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ class GraphReader:
         self._own = access.shards_by_host[access.here]
         self._shards = [Shard(access.graph, index, self.scratch) for index in self._own]
         self.host_nodes = range(self.manifest.bounds[self._own.start], self.manifest.bounds[self._own.stop])
-        self._train_bounds = offsets_of([shard.training_nodes for shard in self.manifest.shards])
+        self.view: View = "all"
+        self._bounds: dict[Name, np.ndarray] = {}
         self._columns: dict[Name, list[Column]] = {}
         self._states: dict[State, np.ndarray] = {}
         self._hot_nodes = np.empty(0, np.int32)
@@ -66,17 +70,36 @@ class GraphReader:
     def holds_all(self) -> bool:
         return len(self.host_nodes) == self.manifest.nodes
 
+    def seeing(self, view: View) -> Self:
+        """The same graph with only the edges of a view. Where none are hidden, every view has all."""
+        narrowed = copy.copy(self)
+        narrowed.view = view if view in self.manifest.views else "all"
+        return narrowed
+
+    def host_rows(self, name: Name) -> range:
+        bounds = self.bounds_of(name)
+        return range(bounds[self._own.start], bounds[self._own.stop])
+
+    def bounds_of(self, name: Name) -> np.ndarray:
+        """Rows are numbered shard after shard, whether they are nodes, graphs, pairs or examples."""
+        if name not in self._bounds:
+            counted = "degree" if isinstance(name, State) else name
+            self._bounds[name] = offsets_of([shard.rows(counted) for shard in self.manifest.shards])
+        return self._bounds[name]
+
     def fetch_shards(self) -> None:
         for shard in self._shards:
             shard.fetch()
 
     def close(self) -> None:
-        self._columns, self._states = {}, {}
+        self._columns.clear()
+        self._states.clear()
         self.scratch.close()
 
     def read(self, names: Sequence[Name], nodes: np.ndarray, draw: Draw | None = None) -> list[Column]:
         """For each name, the rows of `nodes` (int32) in their order."""
-        bounds = self._train_bounds if names[0] == TRAINING_NODES else self.manifest.bounds
+        names = self._stored(names)
+        bounds = self.bounds_of(names[0])
         order, starts = group_by(self._sources(names, nodes, bounds), self._hot_source + 1)
         places = np.split(order, starts[1:-1])
 
@@ -105,6 +128,11 @@ class GraphReader:
             for found, name in zip(picks, names, strict=True)
         ]
 
+    def _stored(self, names: Sequence[Name]) -> list[Name]:
+        return [
+            in_view(name, self.view) if isinstance(name, str) and name in _BY_VIEW else name for name in names
+        ]
+
     def _no_rows(self, name: Name) -> Column:
         if isinstance(name, State):
             return np.empty((0, name.width), np.float32)
@@ -118,13 +146,45 @@ class GraphReader:
         assert isinstance(rows, np.ndarray)
         return rows
 
-    def ids(self, nodes: np.ndarray) -> pa.Array:
-        """The user's ids, in the type that they came in."""
-        (ids,) = self.read(["id"], nodes)
+    def read_ragged(self, name: Name, nodes: np.ndarray) -> Ragged:
+        (rows,) = self.read([name], nodes)
+        assert isinstance(rows, Ragged)
+        return rows
+
+    def read_edges(self, nodes: np.ndarray, draw: Draw | None = None) -> tuple[Ragged, np.ndarray | None]:
+        """The nodes' neighbours and, where edges have values, a row of them for each."""
+        names = ["neighbors"] + ["edge_values"] * bool(self.manifest.edge_features.width)
+        neighbors, *values = self.read(names, nodes, draw)
+        return Ragged(*neighbors), as_floats(values[0][1]) if values else None
+
+    def keys(self, rows: np.ndarray, name: str = "id") -> np.ndarray:
+        """64 bits that are the same for an id in every graph."""
+        return keys_of(read_ids(self.ids(rows, name), name))[:, 0].copy()
+
+    def ids(self, rows: np.ndarray, name: str = "id") -> pa.Array:
+        """The user's ids, of nodes or with `graph.id` of graphs, in the type that they came in."""
+        (ids,) = self.read([name], rows)
+        kind = self.manifest.id_type if name == "id" else str(self.manifest.graph_id_type)
         if isinstance(ids, Ragged):
-            text = pa.Array.from_buffers(pa.large_binary(), len(nodes), [None, *map(pa.py_buffer, ids)])
-            return given_back(text, self.manifest.id_type)
-        return given_back(pa.array(ids), self.manifest.id_type)
+            return given_back(
+                pa.Array.from_buffers(pa.large_binary(), len(rows), [None, *map(pa.py_buffer, ids)]), kind
+            )
+        return given_back(pa.array(ids), kind)
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The node of each key, or -1. Only the graphs of link tasks store their keys."""
+        calls = [server.submit("find_here", keys) for server in self._other_hosts]
+        return np.max([self.find_here(keys), *(call.result() for call in calls)], axis=0)
+
+    def find_here(self, keys: np.ndarray) -> np.ndarray:
+        nodes = np.full(len(keys), -1, np.int32)
+        for shard, own in zip(self._shards, self._local("key"), strict=True):
+            search_keys(np.asarray(own), shard.start, keys, nodes)
+        return nodes
+
+    @property
+    def _other_hosts(self) -> list[Handle]:
+        return [server for host, server in enumerate(self._access.servers) if host != self._access.here]
 
     def write_state(self, state: State, nodes: np.ndarray, rows: np.ndarray) -> None:
         self.state(state)[nodes - self.host_nodes.start] = rows
@@ -149,11 +209,13 @@ class GraphReader:
 
     def cache_remote_hubs(self, names: Sequence[Name], count: int) -> None:
         """Keeps the rows of the remote nodes that sub-graphs reach most often."""
-        others = [server for host, server in enumerate(self._access.servers) if host != self._access.here]
-        if others:
+        if others := self._other_hosts:
             calls = [server.submit("hubs", count // len(others)) for server in others]
             nodes = np.concatenate([call.result() for call in calls])
-            self._hot, self._hot_nodes = dict(zip(names, self.read(names, nodes), strict=True)), nodes
+            self._hot, self._hot_nodes = (
+                dict(zip(self._stored(names), self.read(names, nodes), strict=True)),
+                nodes,
+            )
 
     def _sources(self, names: Sequence[Name], nodes: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         if len(bounds) == 2:

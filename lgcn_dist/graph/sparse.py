@@ -44,5 +44,5 @@ def to_dense(rows: Ragged, width: int) -> np.ndarray:
     matrix = aligned_empty((len(rows.offsets) - 1, width), np.float32)
     matrix.fill(0)
     columns, values = unpack(rows.values)
-    matrix[np.arange(len(matrix)).repeat(np.diff(rows.offsets)), columns] = values
+    matrix[rows.row_of_values(), columns] = values
     return matrix

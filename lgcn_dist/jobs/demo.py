@@ -24,5 +24,5 @@ def demo(output: str) -> DemoResult:
     config = load_config({"output": output, "data": tables, "cluster": _CLUSTER}, _SETTINGS)
     with open_cluster(config.cluster):  # one Ray serves both jobs
         result = train(config)
-        predicted = predict(output, [{"cluster": _CLUSTER}], str(folder / "predictions"), False, False)
+        predicted = predict(output, [{"cluster": _CLUSTER}], str(folder / "predictions"))
     return DemoResult(**result, predictions=predicted["output"])

@@ -15,7 +15,7 @@ from lgcn_dist.runtime.team import Team
 from lgcn_dist.sampling.schedule import Schedule
 from lgcn_dist.storage.claims import Claim
 from lgcn_dist.tasks.scores import Scores, merit
-from lgcn_dist.training.checkpoints import Checkpoint, SavedModel
+from lgcn_dist.training.checkpoints import Checkpoint, SavedModel, Weights
 from lgcn_dist.training.model_card import ModelCard
 from lgcn_dist.training.reports import StepReport
 
@@ -39,7 +39,7 @@ class Driver:
         self._manifest, self._card, self._schedule = manifest, card, schedule
         self._checkpoint, self._state = checkpoint, checkpoint.state
         self._metrics = MetricsLog(run.metrics, self._step, claim)
-        self._published = b""
+        self._published = Weights()
         self._since_log: Counter[str] = Counter()
         self._steps_per_call = 1
 
@@ -109,7 +109,7 @@ class Driver:
         val, state, metric = score(self._team, self._manifest, "val"), self._state, self._config.metric
         if val and (not state.best_val or merit(val, metric) > merit(state.best_val, metric)):
             state.best_step, state.best_val = self._step, val
-            self._checkpoint.best_weights = self._team.first("weights")
+            self._checkpoint.best_weights = self._weights("best")
         return val
 
     def _log(self, val: Scores) -> str:
@@ -124,22 +124,25 @@ class Driver:
             "remote_share": totals["remote"] / max(1, totals["all"]),
         }
         self._metrics.add(entry | ({"val": val} if val else {}))
-        metric, best = self._config.metric, self._state.best_val
+        best = self._state.best_val
+        metric = self._config.metric if self._config.metric in best else "loss"
         return f"loss {loss:.4f}" + (f", best val {metric} {best[metric]:.4f}" if best else "")
+
+    def _weights(self, name: str) -> Weights:
+        """Their files stay where the workers wrote them until the next of that name replace them."""
+        parts: list[Weights] = self._team.each("weights", self._run.staged / f"{self._claim.number}-{name}")
+        return Weights(parts[0].network, tuple(file for part in parts for file in part.vectors))
 
     def _save(self) -> None:
         checkpoint = self._checkpoint
         self._state.elapsed = time.monotonic() - self._began
-        checkpoint.weights, checkpoint.optimizer = (
-            self._team.first("weights"),
-            self._team.first("optimizer_state"),
-        )
+        checkpoint.weights, checkpoint.optimizer = self._weights("last"), self._team.first("optimizer_state")
         self._claim.verify()
         self._metrics.flush()
         checkpoint.commit(self._run.checkpoints, self._claim)
         self._publish()
 
-    def _publish(self) -> bytes:
+    def _publish(self) -> Weights:
         """Saves the best model so far, which is the latest where nothing has been validated."""
         weights = self._checkpoint.best_weights or self._checkpoint.weights
         if weights != self._published:
@@ -161,5 +164,7 @@ class Driver:
             val=self._state.best_val,
             test=score(self._team, self._manifest, "test"),
         )
+        self._claim.verify()
+        self._run.staged.remove()
         self._claim.write_json(self._run.result, result)
         return result

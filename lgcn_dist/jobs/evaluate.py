@@ -1,15 +1,16 @@
 """`evaluate`: exact scores of a run's best model."""
 
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from lgcn_dist.config import Source
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import Label, Manifest, PreparedGraph
+from lgcn_dist.jobs.label_checks import EXAMPLES
 from lgcn_dist.jobs.saved_run import SavedRun
 from lgcn_dist.runtime.team import Team
 from lgcn_dist.storage import Location
-from lgcn_dist.tasks.scores import Scores
+from lgcn_dist.tasks.scores import Scores, Tally
 
 
 class EvaluateResult(TypedDict):
@@ -19,30 +20,28 @@ class EvaluateResult(TypedDict):
     test: Scores
 
 
-def tally(team: Team, split: str, leave_out: Sequence[Location] = ()) -> Any:
+def tally(team: Team, split: str, leave_out: Sequence[Location] = ()) -> Tally:
     """The task's counts, summed over the workers."""
     first, *others = team.each("evaluate", split, leave_out)
     return sum(others, first)
 
 
 def score(team: Team, manifest: Manifest, split: str) -> Scores:
-    """None for a split without nodes."""
+    """None for a split without examples."""
     return tally(team, split).scores() if manifest.split_size(split) else {}
 
 
 def evaluate(url: str, sources: Sequence[Source]) -> EvaluateResult:
     run = SavedRun(url, sources, for_prediction=False)
-    classes = run.model.card.classes
+    classes, (table, noun) = run.model.card.classes, EXAMPLES[run.model.card.task]
 
     def score_splits(team: Team, graph: PreparedGraph) -> tuple[Scores, Scores]:
         manifest = graph.manifest
         if not manifest.split_size("val") + manifest.split_size("test"):
+            raise InputError(f"{table} has no {noun} in the val or test split, so nothing can be scored.")
+        if classes and set(classes).isdisjoint(manifest.labels.classes):
             raise InputError(
-                "data.nodes has no labelled node in the val or test split, so nothing can be scored."
-            )
-        if set(classes).isdisjoint(manifest.labels.classes):
-            raise InputError(
-                f"data.nodes has labels such as {manifest.labels.classes[:5]}, and none is among the model's "
+                f"{table} has labels such as {manifest.labels.classes[:5]}, and none is among the model's "
                 f"classes, such as {classes[:5]}."
             )
         return score(team, manifest, "val"), score(team, manifest, "test")

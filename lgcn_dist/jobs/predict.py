@@ -1,16 +1,21 @@
-"""`predict`: one row for each node, as a Parquet data set."""
+"""`predict`: one row for each node, graph or given pair, as a Parquet data set."""
 
+import os
 from collections.abc import Sequence
 from typing import TypedDict
 
 from lgcn_dist.config import Source
+from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import Label, PreparedGraph
 from lgcn_dist.jobs.saved_run import SavedRun
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.team import Team
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import checksum
-from lgcn_dist.tables.predictions import PredictionFolder
+from lgcn_dist.tables.pairs import Pairs
+from lgcn_dist.tables.predictions import PredictionFolder, Request
+
+_TOP_K, _LARGEST_TOP_K = 10, 1000
 
 
 class PredictResult(TypedDict):
@@ -21,20 +26,56 @@ class PredictResult(TypedDict):
     rows: int
 
 
+def _request(run: SavedRun, embeddings: bool, top_k: int | None, pairs: str | None) -> Request:
+    if run.config.task != "link":
+        if pairs or top_k is not None:
+            raise InputError(
+                f"--pairs and --top-k are for task=link, and this model's task is {run.config.task}."
+            )
+        return Request(embeddings)
+    if pairs:
+        if embeddings or top_k is not None:
+            raise InputError(
+                "--pairs writes a row for each pair. Ask for --top-k or --embeddings in another call."
+            )
+        return Request(
+            pairs=Pairs([pairs if "://" in pairs else os.path.abspath(pairs)], run.config.data, run.id_type)
+        )
+    top_k = (0 if embeddings else _TOP_K) if top_k is None else top_k
+    if not 1 - embeddings <= top_k <= _LARGEST_TOP_K:
+        raise InputError(f"--top-k must be from 1 to {_LARGEST_TOP_K}.")
+    return Request(embeddings, top_k)
+
+
 def predict(
-    url: str, sources: Sequence[Source], output: str, embeddings: bool, overwrite: bool
+    url: str,
+    sources: Sequence[Source],
+    output: str,
+    embeddings: bool = False,
+    overwrite: bool = False,
+    top_k: int | None = None,
+    pairs: str | None = None,
 ) -> PredictResult:
     run = SavedRun(url, sources, for_prediction=True)
-    job = checksum(f"{run.model.version} {run.fingerprint} {embeddings}")[:12]
-    folder = PredictionFolder(Location.of(output), job)
-    folder.check(overwrite, run.sources)
+    request = _request(run, embeddings, top_k, pairs)
+    asked = f"{embeddings} {request.top_k} {request.pairs and request.pairs.fingerprint}"
+    folder = PredictionFolder(
+        Location.of(output), checksum(f"{run.model.version} {run.fingerprint} {asked}")[:12]
+    )
+    precious = run.sources + (request.pairs.locations if request.pairs else [])
+    folder.check(overwrite, precious)
 
     def write_parts(team: Team, graph: PreparedGraph) -> int:
-        log.info("Predicting for %s nodes", f"{graph.manifest.nodes:,}")
+        nodes = graph.manifest.nodes
+        log.info("Predicting on %s nodes", f"{nodes:,}")
+        if request.top_k:
+            log.info("The top %d are exact, so all %s pairs are scored", request.top_k, f"{nodes**2:,}")
+        if request.pairs and not sum(team.each("count_pairs", request.pairs)):
+            raise InputError("--pairs has no pair of known nodes.")
         # Only now that the input has proved good are older predictions given up.
-        folder.check(overwrite, run.sources)
+        folder.check(overwrite, precious)
         folder.clear()
-        return sum(team.each("predict", folder, embeddings))
+        return sum(team.each("predict", folder, request))
 
     rows = run.perform(write_parts)
     result = PredictResult(

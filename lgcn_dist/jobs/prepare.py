@@ -3,8 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Callable, Mapping
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from lgcn_dist.config import ClusterConfig, Config
 from lgcn_dist.config.schema import MAX_PARTITIONS
@@ -12,6 +11,7 @@ from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.graph.build.passes import Passes
 from lgcn_dist.graph.build.plan import Plan, Sizes, choose_sizes, estimate_bytes, work_folder
 from lgcn_dist.graph.manifest import FORMAT, PreparedGraph
+from lgcn_dist.jobs.label_checks import LabelCheck, meaning_check
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.build_pool import BuildPool, builder_hosts
 from lgcn_dist.runtime.cluster import Cluster
@@ -21,10 +21,6 @@ from lgcn_dist.storage.claims import PULSE_SECONDS, Claim
 from lgcn_dist.storage.commits import MANIFEST
 from lgcn_dist.storage.scratch import require_disk
 from lgcn_dist.tables.inputs import Inputs
-from lgcn_dist.tables.labels import check_meaning
-
-LabelCheck = Callable[[Mapping[Any, int]], None]
-"""Takes the training labels with their counts, and raises if they will not do."""
 
 _SHARD_BYTES = 16 << 30
 
@@ -49,14 +45,6 @@ def store_of(config: Config) -> Location:
 
 def graph_name(fingerprint: str, partitions: int | str) -> str:
     return f"{fingerprint}-v{FORMAT}-p{partitions}"
-
-
-def label_check(config: Config) -> LabelCheck:
-    def check(train_counts: Mapping[Any, int]) -> None:
-        if config.data.target == "auto":
-            check_meaning(train_counts, config.data)
-
-    return check
 
 
 def find_graph(
@@ -100,7 +88,7 @@ def ensure_graph(
         except InputError:
             folder.remove()
             raise
-    check(graph.manifest.labels.present("train"))
+    check(graph.manifest.labels)
     return graph
 
 
@@ -124,7 +112,8 @@ def _build(
     claim: Claim,
 ) -> None:
     began, work = time.monotonic(), work_folder(folder)
-    log.info("Preparing %s nodes and %s edges", f"{inputs.nodes.rows:,}", f"{inputs.edges.rows:,}")
+    counts = (f"{table.rows:,} {table.setting.removeprefix('data.')}" for table in inputs.tables)
+    log.info("Preparing %s", " and ".join(counts))
     hosts, task_memory = builder_hosts(cluster, config)
     sizes = _resumable_sizes(work, choose_sizes(inputs, task_memory))
     if folder.is_local:
@@ -136,7 +125,7 @@ def _build(
     with BuildPool(cluster, hosts[: max(2, sizes.buckets, len(cluster.hosts))], plan) as pool:
         passes = Passes(inputs, plan, pool.run)
         passes.read_nodes()
-        check(passes.tally.labels["train"])
+        check(passes.labels)
         passes.read_edges()
         inputs.check_unchanged()
         manifest = passes.write_shards()
@@ -149,7 +138,7 @@ def _build(
 
 
 def prepare(config: Config) -> PrepareResult:
-    inputs, store, check = Inputs(config.data), store_of(config), label_check(config)
+    inputs, store, check = Inputs(config), store_of(config), meaning_check(config)
     remote = not config.cluster.is_this_machine
     graph = None if remote else find_graph(store, inputs.fingerprint, config.data.partitions)
     reused = graph is not None
@@ -160,15 +149,15 @@ def prepare(config: Config) -> PrepareResult:
             reused = find_graph(store, inputs.fingerprint, config.data.partitions, hosts) is not None
             graph = ensure_graph(inputs, store, config.data.partitions, cluster, settings, hosts, check)
     manifest = graph.manifest
-    check(manifest.labels.present("train"))
+    check(manifest.labels)
     return PrepareResult(
         graph=str(graph.location),
         reused=reused,
         nodes=manifest.nodes,
-        edges=manifest.stored_edges // (1 if manifest.directed else 2),
+        edges=manifest.edges,
         partitions=len(manifest.shards),
         edge_cut=manifest.edge_cut,
         balance=manifest.balance,
-        splits={split: manifest.split_size(split) for split in manifest.labels.counts},
+        splits=manifest.labels.examples,
         cleaned=manifest.cleaned,
     )

@@ -18,6 +18,7 @@ _FREE = (
     "train.checkpoint_every",
     "data.edges",
     "data.nodes",
+    "data.graphs",
     "data.store",
     "data.allow_incomplete",
     "data.target",
@@ -38,7 +39,7 @@ def _inherit(config: Config, record: RunRecord, fingerprint: str, run: RunFolder
         if value != saved[key] and not key.startswith(_FREE)
     ]
     if fingerprint != record.fingerprint and not any(text.startswith("data.") for text in differences):
-        differences.append("the input (data.edges or data.nodes) has changed")
+        differences.append("the input (its tables, or what they are read as) has changed")
     if differences:
         raise InputError(f"{run.location} holds another run: {'; '.join(differences)}. Choose a new output.")
     return load_config(new)

@@ -80,6 +80,7 @@ class RunFolder:
     def __init__(self, url: str) -> None:
         self.location = location = Location.of(url)
         self.checkpoints, self.model = location / "checkpoints", location / "model"
+        self.staged = self.checkpoints / "staged"
         self.metrics, self.result = location / "metrics.jsonl", location / "result.json"
         self._record, self._config = location / "run.json", location / "config.yaml"
         self._status = location / "status.json"

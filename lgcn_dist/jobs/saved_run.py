@@ -51,21 +51,25 @@ class SavedRun:
         overrides = overrides_of(sources)
         if fixed := [key for key in overrides if not key.startswith(("data.", "cluster."))]:
             raise InputError(f"{fixed[0]} was fixed by training. Only data.* and cluster.* can be set here.")
+        tables = [f"data.{name}" for name in ("edges", "nodes") if getattr(record.config.data, name)]
         names_tables = "data.edges" in overrides or "data.nodes" in overrides
-        if for_prediction and self._is_model_folder and not {"data.edges", "data.nodes"} <= overrides.keys():
+        if for_prediction and self._is_model_folder and not overrides.keys() >= set(tables):
             raise InputError(
                 f"{Location.of(url)} is a model folder, whose own graph may be old. "
-                "Name the tables to predict on with data.edges and data.nodes."
+                f"Name the tables to predict on with {' and '.join(tables)}."
             )
         # The cluster that trained the model may be long gone, so only its memory budget carries over.
         inherited = {
             "output": url,
-            "data": record.config.data.model_dump(),
+            **record.config.model_dump(include={"task", "data", "model"}),
+            "data.target": model.card.target.kind if model.card.target else "auto",
             "cluster.memory": record.config.cluster.memory,
         }
-        self._config = config = load_config(
-            inherited, {"data.partitions": "auto"} if names_tables else {}, overrides
-        )
+        if names_tables:
+            inherited |= {"data.partitions": "auto"}
+        if "data.nodes" in overrides:
+            inherited |= {"data.graphs": []}  # the old table would not list the new graphs
+        self.config = config = load_config(inherited, overrides)
         self._store = store_of(config)
         self._graphs = GraphUses(config)
         check_placement(config.cluster)
@@ -77,8 +81,9 @@ class SavedRun:
         if is_own_graph and (graph := find_graph(self._store, record.fingerprint, config.data.partitions)):
             self._source, self.fingerprint = graph, record.fingerprint
             return
-        self._source = inputs = Inputs(config.data, labels_optional=for_prediction)
-        model.card.preprocessing.check_fits(inputs.schema.features, inputs.nodes.files[0].location)
+        self._source = inputs = Inputs(config, labels_optional=for_prediction)
+        files = (table.locations[0] for table in (inputs.nodes, inputs.edges) if table)
+        model.card.check_fits(inputs.schema.nodes.features, inputs.schema.edges.columns, *files)
         self.fingerprint = inputs.fingerprint
         if is_own_graph and self.fingerprint != record.fingerprint:
             raise InputError(
@@ -87,24 +92,29 @@ class SavedRun:
             )
 
     @property
+    def id_type(self) -> str:
+        source = self._source
+        return source.schema.nodes.id_type if isinstance(source, Inputs) else source.manifest.id_type
+
+    @property
     def sources(self) -> list[Location]:
         """What the job reads."""
         graphs = [
             self._store / name for name in self._store.names() if (self._store / name / CLAIMS).exists()
         ]
-        tables = map(Location.of, self._config.data.edges + self._config.data.nodes)
+        tables = map(Location.of, self.config.data.edges + self.config.data.nodes + self.config.data.graphs)
         return [*self._folders, self._graphs.marks, *graphs, *tables]
 
     def perform(self, work: Callable[[Team, PreparedGraph], _Result]) -> _Result:
         """Gives `work` a team that holds the model. After a lost worker or host it is called again."""
         with (
             self._graphs.reading(self.fingerprint, for_model_folder=self._is_model_folder),
-            open_cluster(self._config.cluster) as (cluster, settings),
+            open_cluster(self.config.cluster) as (cluster, settings),
         ):
             return Supervisor(cluster, settings).run(lambda seating: self._attempt(seating, work))
 
     def _attempt(self, seating: Seating, work: Callable[[Team, PreparedGraph], _Result]) -> _Result:
-        graph, partitions, hosts = self._source, self._config.data.partitions, len(seating.hosts)
+        graph, partitions, hosts = self._source, self.config.data.partitions, len(seating.hosts)
         if isinstance(graph, Inputs):
             cluster, settings = seating.cluster, seating.config
             graph = ensure_graph(graph, self._store, partitions, cluster, settings, hosts, lambda _: None)

@@ -1,20 +1,19 @@
 """`train`: prepares if needed, trains and evaluates."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from lgcn_dist.config import Config
 from lgcn_dist.errors import InputError
-from lgcn_dist.jobs.defaults import bounds_of, settle_defaults
+from lgcn_dist.jobs.defaults import bounds_of, schedule_of, settle_defaults
 from lgcn_dist.jobs.driver import Driver
-from lgcn_dist.jobs.prepare import ensure_graph, label_check, store_of
+from lgcn_dist.jobs.label_checks import check_examples, training_check
+from lgcn_dist.jobs.prepare import ensure_graph, store_of
 from lgcn_dist.jobs.resume import plan_resume, reporting_refusal
 from lgcn_dist.jobs.run_folder import RunFolder, RunRecord, TrainResult
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.placement import check_placement, open_cluster
 from lgcn_dist.runtime.supervisor import Supervisor
 from lgcn_dist.runtime.team import Seating, assemble_team
-from lgcn_dist.sampling.schedule import Schedule
 from lgcn_dist.storage.claims import Claim
 from lgcn_dist.tables.inputs import Inputs
 from lgcn_dist.training.checkpoints import Checkpoint, SavedModel, TrainState
@@ -25,7 +24,7 @@ Start = Callable[[ModelCard], SavedModel]
 
 
 def _cold(card: ModelCard) -> SavedModel:
-    return SavedModel(card, b"")
+    return SavedModel(card)
 
 
 def train(config: Config, start: Start = _cold) -> TrainResult:
@@ -34,11 +33,12 @@ def train(config: Config, start: Start = _cold) -> TrainResult:
     run = RunFolder(config.output)
     run.check_usable()
     with reporting_refusal(run, config):
-        inputs = Inputs(config.data)
+        inputs = Inputs(config)
     settled, found = plan_resume(run, config, inputs.fingerprint)
     if not isinstance(found, dict):
         with reporting_refusal(run, config):
             check_placement(settled.cluster)
+            _check_model(settled, inputs)
         with Claim(run.location) as claim:
             # Whoever held the claim before may have moved the run on.
             settled, found = plan_resume(run, config, inputs.fingerprint)
@@ -50,33 +50,38 @@ def train(config: Config, start: Start = _cold) -> TrainResult:
     return found
 
 
-def _train(config: Config, inputs: Inputs, run: RunFolder, claim: Claim, start: Start) -> TrainResult:
-    def check_labels(train_counts: Mapping[Any, int]) -> None:
-        label_check(config)(train_counts)
-        if len(train_counts) < 2:
-            names = config.data.columns
-            found = f"only the label {next(iter(train_counts))!r}" if train_counts else "no labelled node"
-            raise InputError(
-                f"data.nodes: the training split has {found}, and two classes are needed. "
-                f"Check the columns '{names.label}' and '{names.split}'."
-            )
+def _check_model(config: Config, inputs: Inputs) -> None:
+    """A user's layer is examined before anything is prepared."""
+    if config.model.is_custom:
+        from lgcn_dist.nn.models import examine_model
 
+        examine_model(config.model, inputs.schema.edges.width)
+
+
+def _train(config: Config, inputs: Inputs, run: RunFolder, claim: Claim, start: Start) -> TrainResult:
     with open_cluster(config.cluster) as (cluster, settings):
         supervisor, store = Supervisor(cluster, settings), store_of(config)
         graph = supervisor.run(
             lambda seating: ensure_graph(
-                inputs, store, config.data.partitions, cluster, settings, len(seating.hosts), check_labels
+                inputs,
+                store,
+                config.data.partitions,
+                cluster,
+                settings,
+                len(seating.hosts),
+                training_check(config),
             )
         )
         manifest = graph.manifest
+        check_examples(config, manifest)
         config = settle_defaults(config.replace(cluster=supervisor.seating.config), manifest)
-        first = start(ModelCard.fit(config.model, manifest))
+        first = start(ModelCard.fit(config, manifest))
 
         def from_last_checkpoint(seating: Seating) -> TrainResult:
             saved = Checkpoint.latest(run.checkpoints) if run.record() else None
             card, checkpoint = first.card, saved or Checkpoint(TrainState(), first.weights)
             workers = len(seating.host_of_rank)
-            schedule = Schedule(config.seed, manifest.split_size("train"), config.sampler.batch_size, workers)
+            schedule = schedule_of(config, manifest, workers)
             step = checkpoint.state.position.step
             log.info(
                 "Training %s%s: workers %d (%s), samplers %d, shards %d",
@@ -87,7 +92,7 @@ def _train(config: Config, inputs: Inputs, run: RunFolder, claim: Claim, start: 
                 config.cluster.samplers,
                 len(manifest.shards),
             )
-            with assemble_team(seating, graph, card, config.seed, (schedule, bounds_of(config))) as team:
+            with assemble_team(seating, graph, card, config.seed, bounds_of(config)) as team:
                 run.begin(RunRecord(config, inputs.fingerprint), claim)
                 return Driver(team, run, claim, config.train, manifest, card, schedule, checkpoint).train()
 

@@ -14,33 +14,65 @@ from lgcn_dist.ops.csr import Csr
 class Block:
     """For each destination row, the source rows that are its neighbours. There are no self-loops.
 
-    Degrees are those of the whole graph, also where the block holds a sample of the neighbours.
+    Degrees are those of the whole graph, also where the block holds a sample of the neighbours. Where edges
+    have weights, a degree is their sum.
     """
 
     csr: Csr
     src_degree: Tensor
     dst_degree: Tensor
+    dst_count: Tensor  # the number of neighbours in the whole graph
+    edge_weight: Tensor | None = None
+    edge_attr: Tensor | None = None
 
     @classmethod
-    def from_edge_index(cls, edge_index: Tensor, num_nodes: int) -> Self:
+    def from_edge_index(
+        cls,
+        edge_index: Tensor,
+        num_nodes: int,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Self:
         """Drops self-loops. A repeated edge counts each time, as in PyG."""
         if edge_index.dim() != 2 or len(edge_index) != 2 or edge_index.is_floating_point():
             raise ValueError(f"edge_index must hold integers of shape (2, edges), not {edge_index.shape}")
         if edge_index.numel() and not 0 <= int(edge_index.min()) <= int(edge_index.max()) < num_nodes:
             raise IndexError(f"edge_index names nodes outside the {num_nodes} rows of x")
-        src, dst = edge_index[:, edge_index[0] != edge_index[1]]
-        degree = torch.bincount(dst, minlength=num_nodes)
-        indptr = torch.nn.functional.pad(degree.cumsum(0), (1, 0))
-        return cls(Csr(indptr, src[dst.argsort(stable=True)].int()), degree.float(), degree.float())
+        src, dst = edge_index
+        kept = (src != dst).nonzero()[:, 0]
+        kept = kept[dst[kept].argsort(stable=True)]
+        count = torch.bincount(dst[kept], minlength=num_nodes)
+        weight, attr = (None if values is None else values[kept] for values in (edge_weight, edge_attr))
+        degree = (
+            count.float() if weight is None else weight.new_zeros(num_nodes).index_add_(0, dst[kept], weight)
+        )
+        csr = Csr(torch.nn.functional.pad(count.cumsum(0), (1, 0)), src[kept].int())
+        return cls(csr, degree, degree, count.float(), weight, attr)
 
     @property
     def num_dst(self) -> int:
         return self.csr.num_rows
 
     @cached_property
+    def edge_index(self) -> Tensor:
+        return torch.stack([self.csr.indices.long(), self.csr.row_of_entries()])
+
+    @cached_property
+    def sample_scale(self) -> Tensor:
+        """Neighbours ÷ neighbours kept, which gives a sum over a sample the scale of the whole sum."""
+        return self.dst_count / self.csr.indptr.diff().clamp(min=1)
+
+    def _per_edge(self, per_row: Tensor) -> Tensor:
+        values = per_row.repeat_interleave(self.csr.indptr.diff(), output_size=len(self.csr.indices))
+        return values if self.edge_weight is None else values.mul_(self.edge_weight)
+
+    @cached_property
     def gcn_weights(self) -> Tensor:
-        """1 / √(d̃ᵢ d̃ⱼ) for each edge, times degree ÷ neighbours kept so that a sample keeps the scale."""
-        kept = self.csr.indptr.diff()
-        row_scale = (self.dst_degree + 1).rsqrt() * self.dst_degree / kept.clamp(min=1)
-        weights = self.src_degree.index_select(0, self.csr.indices).add_(1).rsqrt_()
-        return weights.mul_(row_scale.repeat_interleave(kept, output_size=len(weights)))
+        """wᵢⱼ / √(d̃ᵢ d̃ⱼ) for each edge."""
+        of_source = self.src_degree.index_select(0, self.csr.indices).add_(1).rsqrt_()
+        return of_source.mul_(self._per_edge((self.dst_degree + 1).rsqrt() * self.sample_scale))
+
+    @cached_property
+    def mean_weights(self) -> Tensor:
+        """wᵢⱼ / dᵢ for each edge."""
+        return self._per_edge(torch.where(self.dst_degree > 0, self.sample_scale / self.dst_degree, 0))

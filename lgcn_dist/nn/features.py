@@ -18,13 +18,35 @@ class SparseRows(NamedTuple):
 
 @dataclass(frozen=True)
 class SparseFeatures:
-    """The sum of the sparse parts, plus `dense` in the first columns."""
+    """The sum of the sparse parts, plus `dense` in the first columns and `tail` in the last."""
 
     dense: Tensor | None
     sparse: tuple[SparseRows, ...]
+    tail: Tensor | None = None
 
 
 Features = Tensor | SparseFeatures
+
+
+def append_columns(x: Features | None, columns: Tensor) -> Features:
+    if isinstance(x, SparseFeatures):
+        return SparseFeatures(
+            x.dense, x.sparse, columns if x.tail is None else torch.cat([x.tail, columns], 1)
+        )
+    return columns if x is None else torch.cat([x, columns], 1)
+
+
+def product(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if isinstance(x, Tensor):
+        return x @ weight if bias is None else torch.addmm(bias, x, weight)
+    terms = [spmm(part.csr, part.values, weight) for part in x.sparse]
+    if x.dense is not None:
+        terms.append(x.dense @ weight[: x.dense.shape[1]])
+    if x.tail is not None:
+        terms.append(x.tail @ weight[-x.tail.shape[1] :])
+    if bias is not None:
+        terms.append(bias)
+    return sum(terms[1:], terms[0])
 
 
 class Linear(nn.Module):
@@ -42,14 +64,7 @@ class Linear(nn.Module):
             nn.init.zeros_(self.bias)
 
     def forward(self, x: Features) -> Tensor:
-        if isinstance(x, Tensor):
-            return x @ self.weight if self.bias is None else torch.addmm(self.bias, x, self.weight)
-        terms = [spmm(part.csr, part.values, self.weight) for part in x.sparse]
-        if x.dense is not None:
-            terms.append(x.dense @ self.weight[: x.dense.shape[1]])
-        if self.bias is not None:
-            terms.append(self.bias)
-        return sum(terms[1:], terms[0])
+        return product(x, self.weight, self.bias)
 
 
 class Dropout(nn.Module):
@@ -66,4 +81,5 @@ class Dropout(nn.Module):
         if isinstance(x, Tensor):
             return self._drop(x)
         sparse = tuple(SparseRows(part.csr, self._drop(part.values)) for part in x.sparse)
-        return SparseFeatures(None if x.dense is None else self._drop(x.dense), sparse)
+        dense, tail = (None if part is None else self._drop(part) for part in (x.dense, x.tail))
+        return SparseFeatures(dense, sparse, tail)

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from lgcn_dist.nn.block import Block
-from lgcn_dist.nn.features import Dropout, Features, Linear
-from lgcn_dist.nn.network import Layer, Network, as_block, normalisation
+from lgcn_dist.nn.features import Features, Linear
+from lgcn_dist.nn.network import Layer, ProjectingLayer
+from lgcn_dist.nn.stack import Stack
 from lgcn_dist.ops.spmm import spmm
 
 
@@ -13,11 +14,12 @@ def _aggregate(x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
     return spmm(block.csr, block.gcn_weights, x_src).addcdiv_(x_dst, block.dst_degree[:, None] + 1)
 
 
-class GCNLayer(Layer):
+class GCNLayer(ProjectingLayer):
     """D̃^-1/2 (A + I) D̃^-1/2 X W + b, from (nodes, in_channels) to (nodes, out_channels)."""
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
+        self.out_channels = out_channels
         self.linear = Linear(in_channels, out_channels, bias=False)
         self.bias = nn.Parameter(torch.zeros(out_channels))
 
@@ -31,31 +33,12 @@ class GCNLayer(Layer):
     def propagate(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
         return _aggregate(x_src, x_dst, block).add_(self.bias)
 
-    def forward(self, x: Features, edge_index: Tensor | Block) -> Tensor:
-        block = as_block(edge_index, x)
-        # The two steps commute. A sampled block has far fewer destinations to multiply than sources.
-        if isinstance(x, Tensor) and (2 * block.num_dst < len(x) or x.shape[1] <= len(self.bias)):
-            return torch.addmm(self.bias, _aggregate(x, x[: block.num_dst], block), self.linear.weight)
-        return super().forward(x, block)
+    def aggregate_first(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
+        return torch.addmm(self.bias, _aggregate(x_src, x_dst, block), self.linear.weight)
 
 
-class GCN(Network):
-    """`num_layers` GCN layers with ReLU and dropout between them. Returns logits."""
+class GCN(Stack):
+    """`num_layers` GCN layers. Takes the arguments of `Stack`, and returns logits."""
 
-    def __init__(
-        self,
-        in_channels: int,
-        hidden_channels: int,
-        out_channels: int,
-        num_layers: int = 2,
-        *,
-        dropout: float = 0.5,
-        input_dropout: float = 0.0,
-        norm: str = "none",
-    ) -> None:
-        stages: list[nn.Module] = [Dropout(input_dropout)]
-        for _ in range(num_layers - 1):
-            stages += [GCNLayer(in_channels, hidden_channels), normalisation(hidden_channels, norm)]
-            stages += [nn.ReLU(), Dropout(dropout)]
-            in_channels = hidden_channels
-        super().__init__([*stages, GCNLayer(in_channels, out_channels)])
+    def layer_from(self, in_channels: int, out_channels: int) -> Layer:
+        return GCNLayer(in_channels, out_channels)

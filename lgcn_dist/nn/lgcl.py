@@ -47,7 +47,7 @@ class LGCLConv(Layer):
         super().__init__()
         if k < 1 or num_convs < 1:
             raise ValueError(f"k and num_convs must be at least 1, not {k} and {num_convs}")
-        self.k = k
+        self.k, self.rows_per_node = k, k + 1
         channels = [in_channels, *[(in_channels + out_channels) // 2] * (num_convs - 1), out_channels]
         sizes = [k // num_convs + (index < k % num_convs) + 1 for index in range(num_convs)]
         self.convs = nn.ModuleList(map(GridConv, channels, channels[1:], sizes))

@@ -20,7 +20,7 @@ class _Concatenated(Layer):
 
     def __init__(self, conv: LGCLConv, norm: nn.Module) -> None:
         super().__init__()
-        self.conv, self.norm = conv, norm
+        self.conv, self.norm, self.rows_per_node = conv, norm, conv.rows_per_node
 
     def propagate(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
         return torch.cat([x_dst, self.norm(self.conv.propagate(x_src, x_dst, block))], dim=1)

@@ -1,17 +1,30 @@
 """The model that a `model.*` section describes."""
 
 import inspect
+import pkgutil
+
+import torch
 
 from lgcn_dist.config import ModelConfig
-from lgcn_dist.nn.gcn import GCN
-from lgcn_dist.nn.lgcn import LGCN
 from lgcn_dist.nn.network import Network
 
-MODELS: dict[str, type[Network]] = {"lgcn": LGCN, "gcn": GCN}
+# By name, because importing PyG takes seconds.
+_MODELS = {"lgcn": "lgcn:LGCN", "gcn": "gcn:GCN", "sage": "sage:SAGE", "gat": "gat:GAT", "mpnn": "mpnn:MPNN"}
 
 
-def build_model(config: ModelConfig, in_channels: int, out_channels: int) -> Network:
-    """A model gets the settings that its constructor names."""
-    model = MODELS[config.name]
-    settings = {**config.model_dump(), "in_channels": in_channels, "out_channels": out_channels}
-    return model(**{name: settings[name] for name in inspect.signature(model).parameters})
+def build_model(config: ModelConfig, in_channels: int, out_channels: int, edge_channels: int = 0) -> Network:
+    """A model gets the settings that its constructor, or that of a base class, names."""
+    model = pkgutil.resolve_name(f"lgcn_dist.nn.{_MODELS.get(config.name, 'custom:Custom')}")
+    settings = config.model_dump() | {
+        "in_channels": in_channels,
+        "out_channels": out_channels,
+        "edge_channels": edge_channels * config.takes_edge_features,
+    }
+    named = {name for base in model.__mro__ for name in inspect.signature(base.__init__).parameters}
+    return model(**{name: value for name, value in settings.items() if name in named})
+
+
+def examine_model(config: ModelConfig, edge_channels: int) -> None:
+    """Raises what building the model would raise."""
+    with torch.random.fork_rng([]):
+        build_model(config.replace(num_layers=1), 1, 1, edge_channels)

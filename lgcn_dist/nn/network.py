@@ -12,6 +12,11 @@ from lgcn_dist.nn.features import Features
 class Layer(nn.Module):
     """A stage that looks one hop away. Any other module in a network works on each row alone."""
 
+    # What inference needs to know. A layer that reads in place touches only the rows of `x_src` that it uses.
+    reads_in_place = True
+    rows_per_node = 1
+    rows_per_edge = 0
+
     def project(self, x: Features) -> Tensor:
         """The work on single rows that comes first. Inference does it once a node, not once an edge."""
         assert isinstance(x, Tensor)
@@ -25,6 +30,22 @@ class Layer(nn.Module):
         block = as_block(edge_index, x)
         projected = self.project(x)
         return self.propagate(projected, projected[: block.num_dst], block)
+
+
+class ProjectingLayer(Layer):
+    """A layer whose matrix product commutes with its aggregation, so either may come first."""
+
+    out_channels: int
+
+    def aggregate_first(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Features, edge_index: Tensor | Block) -> Tensor:
+        block = as_block(edge_index, x)
+        # A sampled block has far fewer destinations to multiply than sources.
+        if isinstance(x, Tensor) and (2 * block.num_dst < len(x) or x.shape[1] <= self.out_channels):
+            return self.aggregate_first(x, x[: block.num_dst], block)
+        return super().forward(x, block)
 
 
 def as_block(edge_index: Tensor | Block, x: Features) -> Block:
@@ -44,26 +65,31 @@ class Network(nn.Module):
     def __init__(self, stages: Iterable[nn.Module]) -> None:
         super().__init__()
         self.stages = nn.ModuleList(stages)
+        self.head: nn.Module = nn.Identity()  # from the nodes' outputs to those of pairs or graphs
         self._layer_places = [place for place, stage in enumerate(self.stages) if isinstance(stage, Layer)]
 
     @property
     def depth(self) -> int:
         return len(self._layer_places)
 
+    def layer(self, hop: int) -> Layer:
+        layer = self.stages[self._layer_places[hop]]
+        assert isinstance(layer, Layer)
+        return layer
+
     def reset_parameters(self) -> None:
-        for module in self.stages.modules():
+        for module in (*self.stages.modules(), *self.head.modules()):
             if callable(reset := getattr(module, "reset_parameters", None)):
                 reset()
 
-    def forward(self, x: Features, edge_index: Tensor | Sequence[Block]) -> Tensor:
+    def forward(self, x: Features, edge_index: Tensor | Sequence[Block], *head_inputs: Tensor) -> Tensor:
         """Takes a whole graph, or one block for each layer."""
         blocks = iter(
             [as_block(edge_index, x)] * self.depth if isinstance(edge_index, Tensor) else edge_index
         )
         for stage in self.stages:
             x = stage(x, next(blocks)) if isinstance(stage, Layer) else stage(x)
-        assert isinstance(x, Tensor)
-        return x
+        return self.head(x, *head_inputs)
 
     def first_pass(self, x: Features) -> PassOutput:
         """Layer-wise inference from the features up to the first aggregation."""
@@ -71,10 +97,7 @@ class Network(nn.Module):
 
     def later_pass(self, hop: int, x_src: Tensor, x_dst: Tensor, block: Block) -> PassOutput:
         """From aggregation number `hop`, counted from 0, up to the next."""
-        place = self._layer_places[hop]
-        layer = self.stages[place]
-        assert isinstance(layer, Layer)
-        return self._run_rowwise(place + 1, layer.propagate(x_src, x_dst, block))
+        return self._run_rowwise(self._layer_places[hop] + 1, self.layer(hop).propagate(x_src, x_dst, block))
 
     def _run_rowwise(self, start: int, x: Features) -> PassOutput:
         embedding = None

@@ -21,6 +21,7 @@ def _array(dtype: Any, dimensions: int = 1) -> Any:
 Bytes = Annotated[np.ndarray, _array(numba.uint8)]
 ByteRows = Annotated[np.ndarray, _array(numba.uint8, 2)]
 Int32s = Annotated[np.ndarray, _array(numba.int32)]
+Int32Rows = Annotated[np.ndarray, _array(numba.int32, 2)]
 Int64s = Annotated[np.ndarray, _array(numba.int64)]
 UInt64s = Annotated[np.ndarray, _array(numba.uint64)]
 UInt64Rows = Annotated[np.ndarray, _array(numba.uint64, 2)]

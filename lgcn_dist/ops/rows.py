@@ -23,6 +23,9 @@ class Ragged(NamedTuple):
     offsets: np.ndarray
     values: np.ndarray
 
+    def row_of_values(self) -> np.ndarray:
+        return np.arange(len(self.offsets) - 1, dtype=np.int32).repeat(np.diff(self.offsets))
+
 
 Column = np.ndarray | Ragged
 
@@ -78,6 +81,7 @@ def _copy_ragged(
 def _draw_ragged(
     offsets: Int64s,
     values: Int32s,
+    size: int,
     rows: Int32s,
     places: Int32s,
     names: Int32s,
@@ -85,6 +89,7 @@ def _draw_ragged(
     target_offsets: Int64s,
     target: Out[Int32s],
 ) -> None:
+    """A value is `size` words long."""
     longest = 0
     for row in rows:
         longest = max(longest, offsets[row + 1] - offsets[row])
@@ -102,14 +107,26 @@ def _draw_ragged(
                 position = slot if count == length else random_below(row_key, slot, last + 1)
                 position = last if taken[position] else position
                 taken[position] = True
-                target[start + slot] = position
-                prefetch(values, first + position)
+                target[(start + slot) * size] = position
+                prefetch(values, (first + position) * size)
             for slot in range(start, start + count):
-                taken[target[slot]] = False
+                taken[target[slot * size]] = False
         if index >= _AHEAD:
             first, place = offsets[rows[index - _AHEAD]], places[index - _AHEAD]
             for slot in range(target_offsets[place], target_offsets[place + 1]):
-                target[slot] = values[first + target[slot]]
+                source = (first + target[slot * size]) * size
+                target[slot * size] = values[source]
+                for word in range(1, size):
+                    target[slot * size + word] = values[source + word]
+
+
+def as_records(matrix: np.ndarray) -> np.ndarray:
+    """Each row as one opaque value, so that rows can be the values of a ragged column."""
+    return np.ascontiguousarray(matrix).view(f"V{matrix.shape[1] * matrix.itemsize}")[:, 0]
+
+
+def as_floats(records: np.ndarray) -> np.ndarray:
+    return records.view(np.float32).reshape(len(records), records.itemsize // 4)
 
 
 def _as_bytes(array: np.ndarray) -> np.ndarray:
@@ -131,7 +148,8 @@ def gather(picks: Sequence[Pick], names: np.ndarray, draw: Draw | None = None) -
     values = np.empty(np.cumsum(offsets, out=offsets)[-1], sample.values.dtype)
     for (source_offsets, source), rows, places in picks:
         if draw:
-            _draw_ragged(source_offsets, source, rows, places, names, draw.key, offsets, values)
+            words, size, target = source.view(np.int32), values.itemsize // 4, values.view(np.int32)
+            _draw_ragged(source_offsets, words, size, rows, places, names, draw.key, offsets, target)
         else:
             raw, raw_target = source.view(np.uint8), values.view(np.uint8)
             _copy_ragged(source_offsets, raw, values.itemsize, rows, places, offsets, raw_target)

@@ -18,7 +18,6 @@ from lgcn_dist.runtime.cluster import Cluster, results
 from lgcn_dist.runtime.placement import memory_budget
 from lgcn_dist.sampling.bfs import Bounds
 from lgcn_dist.sampling.sampler import Sampler
-from lgcn_dist.sampling.schedule import Schedule
 from lgcn_dist.storage.scratch import sweep
 from lgcn_dist.training.model_card import ModelCard
 from lgcn_dist.training.reports import Seat
@@ -115,12 +114,12 @@ def assemble_team(
     graph: PreparedGraph,
     card: ModelCard,
     seed: int = 0,
-    sampling: tuple[Schedule, Bounds] | None = None,
+    sampling: Bounds | None = None,
 ) -> Iterator[Team]:
     cluster, hosts, ranks = seating.cluster, seating.hosts, range(len(seating.host_of_rank))
     job, shards = secrets.token_hex(8), seating.shards_by_host(len(graph.manifest.shards))
     # Ranks take samplers in turn. With too few to go round, they share.
-    sampler_ranks = [number % len(ranks) for number in range(int(seating.config.samplers) if sampling else 0)]
+    sampler_ranks = [number % len(ranks) for number in range(int(seating.config.samplers))]
     servers = [
         cluster.spawn(
             "shard server",
@@ -135,8 +134,9 @@ def assemble_team(
         return GraphAccess(graph, job, shards, hosts.index(seating.host_of_rank[rank]), servers)
 
     samplers = [
-        cluster.spawn("sampler", seating.host_of_rank[rank], partial(Sampler, access(rank), *sampling or ()))
+        cluster.spawn("sampler", seating.host_of_rank[rank], partial(Sampler, access(rank), sampling))
         for rank in sampler_ranks
+        if sampling
     ]
     workers = [cluster.spawn_worker(rank) for rank in ranks]
     succeeded = False

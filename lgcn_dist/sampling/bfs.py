@@ -8,7 +8,7 @@ import numpy as np
 from lgcn_dist.graph.reader import GraphReader
 from lgcn_dist.ops.jit import Int32s, Int64s, Out, helper, kernel
 from lgcn_dist.ops.random import derive_key, random_below
-from lgcn_dist.ops.rows import Draw, Ragged
+from lgcn_dist.ops.rows import Draw
 from lgcn_dist.ops.simd import prefetch
 
 _ABSENT = -1
@@ -29,6 +29,23 @@ class Subgraph(NamedTuple):
     within: list[int]  # within[d] nodes are at most d hops from a seed
     indptr: np.ndarray  # int64, within[-2] + 1
     indices: np.ndarray  # int32 places in n_id
+    values: np.ndarray | None = None  # float32, a row for each edge
+
+    def without(self, src: np.ndarray, dst: np.ndarray) -> "Subgraph":
+        """Takes out the edges between these places, which are those of seeds."""
+        if len(self.within) == 1:
+            return self
+        seeds = self.within[0]
+        among_seeds = np.flatnonzero(self.indices[: self.indptr[seeds]] < seeds)
+        rows = np.searchsorted(self.indptr, among_seeds, "right") - 1
+        gone = among_seeds[
+            np.isin(rows * seeds + self.indices[among_seeds], dst.astype(np.int64) * seeds + src)
+        ]
+        return self._replace(
+            indptr=self.indptr - np.searchsorted(gone, self.indptr),
+            indices=np.delete(self.indices, gone),
+            values=None if self.values is None else np.delete(self.values, gone, axis=0),
+        )
 
 
 @helper
@@ -88,11 +105,11 @@ def _search(
     """Also tells whether a node was added after others had been passed over."""
     n_id, within, start = seeds, [len(seeds)], 0
     indptr, indices = [np.zeros(1, np.int64)], [np.empty(0, np.int32)]
+    values = [np.empty((0, graph.manifest.edge_features.width), np.float32)]
     passed_over = may_be_nearer = False
     for hop, fanout in enumerate(bounds.fanouts):
         draw = Draw(fanout, derive_key(key, "fanout")) if fanout else None
-        (edges,) = graph.read(["neighbors"], n_id[start:], draw)
-        assert isinstance(edges, Ragged)
+        edges, edge_values = graph.read_edges(n_id[start:], draw)
         start = len(n_id)
         n_id, places = _number(n_id, edges.values, graph.manifest.nodes)
 
@@ -105,13 +122,16 @@ def _search(
                 admitted = _number(allowed, n_id[start:], graph.manifest.nodes)[1] < len(allowed)
             kept = np.concatenate([np.ones(start, bool), admitted])
             new_places = np.where(kept, kept.cumsum(dtype=np.int32) - 1, _ABSENT)
+            edge_values = None if edge_values is None else edge_values[kept[places]]
             n_id, places = n_id[kept], places[: _keep_edges(edges.offsets, places, new_places)]
             passed_over = True
 
         within.append(len(n_id))
         indptr.append(edges.offsets[1:] + sum(map(len, indices)))
         indices.append(places)
-    return Subgraph(n_id, within, np.concatenate(indptr), np.concatenate(indices)), may_be_nearer
+        values += [] if edge_values is None else [edge_values]
+    joined = np.concatenate(values) if values[0].shape[1] else None
+    return Subgraph(n_id, within, np.concatenate(indptr), np.concatenate(indices), joined), may_be_nearer
 
 
 def bfs(graph: GraphReader, seeds: np.ndarray, bounds: Bounds, key: int = 0) -> Subgraph:

@@ -1,19 +1,16 @@
-"""Draws the sub-graph of any step for any rank. It keeps no state, so any sampler can draw any batch."""
+"""Draws the sub-graph around any seeds. It keeps no state, so any sampler can draw any batch."""
 
-from lgcn_dist.graph.manifest import TRAINING_NODES
+import numpy as np
+
 from lgcn_dist.graph.reader import GraphAccess, GraphReader
-from lgcn_dist.ops.random import derive_key
 from lgcn_dist.sampling.bfs import Bounds, Subgraph, bfs
-from lgcn_dist.sampling.schedule import Position, Schedule
 
 
 class Sampler:
-    def __init__(self, access: GraphAccess, schedule: Schedule, bounds: Bounds) -> None:
-        self._graph, self._schedule, self._bounds = GraphReader(access), schedule, bounds
+    def __init__(self, access: GraphAccess, bounds: Bounds) -> None:
+        self._graph, self._bounds = GraphReader(access).seeing("train"), bounds
 
-    def sample(self, position: Position, rank: int) -> Subgraph:
-        seeds = self._graph.read_array(TRAINING_NODES, self._schedule.examples_at(position, rank))
-        key = derive_key(self._schedule.seed, "sample", position.step, rank)
+    def sample(self, seeds: np.ndarray, key: int) -> Subgraph:
         return bfs(self._graph, seeds, self._bounds, key)
 
     def close(self) -> None:

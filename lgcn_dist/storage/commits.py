@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import xxhash
@@ -44,9 +44,17 @@ def read_manifest(location: Location, format_version: int) -> dict[str, Any] | N
 
 
 @dataclass(frozen=True)
+class StoredFile:
+    """A file that is too large to pass through the driver's memory."""
+
+    location: Location = field(compare=False)
+    checksum: str
+
+
+@dataclass(frozen=True)
 class Entry:
-    location: Location
     files: dict[str, bytes]
+    large: dict[str, StoredFile]
 
 
 @dataclass(frozen=True)
@@ -60,26 +68,35 @@ class Series:
     folder: Location
     format_version: int
 
-    def commit(self, files: Mapping[str, bytes], claim: Claim, keep: int) -> None:
+    def commit(
+        self, files: Mapping[str, bytes], claim: Claim, keep: int, large: Mapping[str, StoredFile] = {}
+    ) -> Entry:
+        """`large` files are copied, from the same file system."""
         names = self._names()
         count = int(names[-1].split("-")[1]) + 1 if names else 1
         entry = self.folder / f"{claim.number:06d}-{count:06d}"
         try:
             for name, content in files.items():
                 (entry / name).write_bytes(content)
+            for name, file in large.items():
+                (entry / name).copy_from(file.location)
         except OSError:
             with suppress(OSError):
                 entry.remove()  # which gives a full disk its space back
             raise
         claim.verify()
         checksums = {name: checksum(content) for name, content in files.items()}
-        (entry / MANIFEST).write_json({"format": self.format_version, "checksums": checksums})
+        of_large = {name: file.checksum for name, file in large.items()}
+        (entry / MANIFEST).write_json(
+            {"format": self.format_version, "checksums": checksums, "large": of_large}
+        )
 
         older = [name for name in names if name < entry.name]
         committed = [name for name in reversed(older) if (self.folder / name / MANIFEST).exists()]
         for name in set(older) - set(committed[: keep - 1]):
             (self.folder / name / MANIFEST).remove()
             (self.folder / name).remove()
+        return Entry(dict(files), {name: StoredFile(entry / name, its) for name, its in of_large.items()})
 
     def latest(self) -> Entry | None:
         while True:
@@ -99,10 +116,13 @@ class Series:
         return [name for name in self.folder.names() if _ENTRY_NAME.fullmatch(name)]
 
     def _read(self, location: Location) -> Entry | None:
-        expected = (read_manifest(location / MANIFEST, self.format_version) or {}).get("checksums", {})
+        manifest = read_manifest(location / MANIFEST, self.format_version) or {}
+        expected = manifest.get("checksums", {})
+        large = {name: StoredFile(location / name, its) for name, its in manifest.get("large", {}).items()}
         try:
             files = {file: (location / file).read_bytes() for file in expected}
+            is_intact = all(file_checksum(file.location) == file.checksum for file in large.values())
         except FileNotFoundError:
             return None
-        is_intact = files and expected == {file: checksum(content) for file, content in files.items()}
-        return Entry(location, files) if is_intact else None
+        is_intact &= bool(files) and expected == {file: checksum(content) for file, content in files.items()}
+        return Entry(files, large) if is_intact else None

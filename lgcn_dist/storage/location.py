@@ -181,6 +181,14 @@ class Location:
                 self.fs.cp_file(self.path, target.path)
                 self.fs.rm_file(self.path)
 
+    def copy_from(self, source: "Location") -> None:
+        """Within one file system. An object store copies on its own side."""
+        if self.is_local:
+            self.write_bytes(source.read_bytes())
+        else:
+            with self.plain_errors():
+                self.fs.cp_file(source.path, self.path)
+
     def read_json(self) -> Any:
         """None if the file is missing or is not whole."""
         try:

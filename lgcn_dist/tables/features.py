@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lgcn_dist.config import Columns
 from lgcn_dist.errors import InputError
 from lgcn_dist.tables.problems import listing, refuse_rows
 from lgcn_dist.tables.table import Table
-from lgcn_dist.tables.values import common_kind, names_or_numbers
+from lgcn_dist.tables.values import common_kind, doubles, names_or_numbers
 
 MAX_WIDTH = 100_000
 MAX_CATEGORIES = 100_000
@@ -20,7 +19,7 @@ _FAR, _SPREADS_AWAY = 1000, 16  # from zero, for a column to get an origin
 _FIRST_ROWS = 64
 _TYPE_FIX = "A feature is a number, a boolean, a string or a list of numbers. Convert the column."
 _CATEGORY_FIX = "Categories are strings, booleans or whole numbers. Take it out of data.columns.categorical."
-_NULL_VECTOR_FIX = "Give every node a vector, of zeros if need be."
+_NULL_VECTOR_FIX = "Give every row a vector, of zeros if need be."
 
 
 class FeatureColumn(NamedTuple):
@@ -54,33 +53,35 @@ def _find_origins(table: Table, names: Sequence[str]) -> dict[str, float]:
     candidates = []
     # The first rows rule out most columns, which saves reading every footer again.
     for name, values in table.head(names, _FIRST_ROWS).columns.items() if names else ():
-        first = _doubles(values).to_numpy(zero_copy_only=False)
+        first = doubles(values).to_numpy(zero_copy_only=False)
         first = first[np.isfinite(first)]
         if not len(first) or _origin(float(first.min()), float(first.max())):
             candidates.append(name)
     return {name: _origin(*ends) for name, ends in table.ranges(candidates).items()}
 
 
-def describe_features(table: Table, columns: Columns) -> list[FeatureColumn]:
+def describe_features(
+    table: Table, names: Sequence[str], categorical: Sequence[str] = (), role: str = "features"
+) -> list[FeatureColumn]:
     layout = []
-    for name in columns.features:
-        found = table.types(name, "features")
+    for name in names:
+        found = table.types(name, role)
         kind = common_kind(found, name, {"number", "boolean", "text", "list"}, _TYPE_FIX)
-        if name in columns.categorical:
+        if name in categorical:
             common_kind(found, name, {"number", "boolean", "text"}, _CATEGORY_FIX)
         if kind == "list":
             elements = {vector.value_type: file for vector, file in found.items()}
             for element, file in elements.items():
                 common_kind({element: file}, f"{name}[]", {"number", "boolean"}, _TYPE_FIX)
             layout.append(FeatureColumn(name, "vector", _vector_width(table, name)))
-        elif kind == "text" or name in columns.categorical:
+        elif kind == "text" or name in categorical:
             layout.append(FeatureColumn(name, "category", 0))
         else:
             layout.append(FeatureColumn(name, "number", 1))
     if (width := sum(column.width for column in layout)) > MAX_WIDTH:
         raise InputError(
             f"{table.files[0].location}: the features are {width:,} wide, and the limit is "
-            f"{MAX_WIDTH:,}. Hash or project {listing(columns.features, 5)} to fewer numbers."
+            f"{MAX_WIDTH:,}. Hash or project {listing(names, 5)} to fewer numbers."
         )
     origins = _find_origins(table, [column.name for column in layout if column.kind == "number"])
     return [column._replace(origin=origins.get(column.name, 0.0)) for column in layout]
@@ -91,16 +92,12 @@ def origins_of(layout: Sequence[FeatureColumn]) -> np.ndarray:
     return np.repeat([column.origin for column in layout], [column.width for column in layout])
 
 
-def _doubles(values: pa.Array) -> pa.Array:
-    return values.cast(pa.float64(), safe=False)
-
-
 def _floats(values: pa.Array, origin: float = 0.0) -> np.ndarray:
     """Null becomes NaN. Through float64, so that a number has one value whatever type it came in."""
     if origin:
-        values = pc.subtract(_doubles(values), origin)
+        values = pc.subtract(doubles(values), origin)
     if values.type != pa.float32():
-        values = _doubles(values).cast(pa.float32(), safe=False)
+        values = doubles(values).cast(pa.float32(), safe=False)
     return values.to_numpy(zero_copy_only=False)
 
 
@@ -136,7 +133,7 @@ def read_numbers(
             too_large = (np.abs(part) > largest).any(axis=1)
             refuse_rows(column.name, "values too large for fp16", "Set data.precision=fp32.", too_large)
         parts.append(part)
-    rows = len(columns[layout[0].name])
+    rows = len(next(iter(columns.values())))
     return parts[0] if len(parts) == 1 else np.hstack([np.empty((rows, 0), np.float32), *parts])
 
 

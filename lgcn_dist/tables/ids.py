@@ -7,10 +7,10 @@ chance that any two share one is about 10^-21, and they would then be refused as
 import numpy as np
 import pyarrow as pa
 
-from lgcn_dist.ops.jit import Bytes, Int64s, UInt64s, kernel
+from lgcn_dist.ops.jit import Bytes, Int32s, Int64s, Out, UInt64Rows, UInt64s, kernel
 from lgcn_dist.ops.random import mix, random_bits
 from lgcn_dist.tables.problems import refuse_rows
-from lgcn_dist.tables.values import kind_of, whole_numbers
+from lgcn_dist.tables.values import bytes_of, kind_of, whole_numbers
 
 ID_FIX = "Ids must be integers or strings."
 
@@ -53,6 +53,25 @@ def keys_of(ids: pa.Array) -> np.ndarray:
     """Shape (ids, 2). The first half is uniform over 64 bits."""
     if pa.types.is_integer(ids.type):
         return _integer_keys(ids.to_numpy().view(np.uint64), pa.types.is_signed_integer(ids.type))
-    _, offsets, text = ids.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[ids.offset : ids.offset + len(ids) + 1]
-    return _text_keys(bounds, np.frombuffer(text or b"", np.uint8))
+    return _text_keys(*bytes_of(ids))
+
+
+@kernel
+def pair_keys(first: UInt64s, second: UInt64s) -> np.ndarray:
+    """One key for each pair of keys, whichever comes first."""
+    keys = np.empty(len(first), np.uint64)
+    for index in range(len(keys)):
+        keys[index] = mix(mix(first[index]) + mix(second[index]))
+    return keys
+
+
+@kernel
+def search_keys(known: UInt64Rows, first: int, keys: UInt64Rows, places: Out[Int32s]) -> None:
+    """Where a key is among the sorted `known`, sets its place, counted from `first`."""
+    for index in range(len(keys)):
+        low, high, key = 0, len(known), (keys[index, 0], keys[index, 1])
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if (known[middle, 0], known[middle, 1]) < key else (low, middle)
+        if low < len(known) and (known[low, 0], known[low, 1]) == key:
+            places[index] = first + low

@@ -1,116 +1,190 @@
-"""The nodes and edges tables of a job, with all that can be checked without reading their rows."""
+"""The tables of a job, with all that can be checked without reading their rows."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Literal
 
-from lgcn_dist.config import DataConfig
+from lgcn_dist.config import Config
 from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage.commits import checksum
 from lgcn_dist.tables.features import FeatureColumn, describe_features
 from lgcn_dist.tables.ids import ID_FIX
-from lgcn_dist.tables.labels import LABEL_FIX
+from lgcn_dist.tables.labels import describe_labels
+from lgcn_dist.tables.problems import listing
+from lgcn_dist.tables.schema import EdgeSchema, RowSchema, Schema, looks_like_features
+from lgcn_dist.tables.splits import check_times, has_split
 from lgcn_dist.tables.table import Table, agree_on_ids
 from lgcn_dist.tables.values import common_kind, kind_of, result_type
 
 MAX_NODES = 2**31 - 2
 MAX_EDGES = 2**40
 
+_IdColumn = tuple[Table | None, str, str]  # a table, the column's name, and its role in `data.columns`
 
-@dataclass(frozen=True)
-class NodeSchema:
-    id_type: str
-    label_type: str | None  # None without labels
-    has_split: bool
-    features: list[FeatureColumn]
 
-    @property
-    def width(self) -> int:
-        return sum(column.width for column in self.features)
-
-    @property
-    def categories(self) -> list[str]:
-        return [column.name for column in self.features if column.kind == "category"]
-
-    def column_names(self, data: DataConfig) -> list[str]:
-        names = [data.columns.id, *(column.name for column in self.features)]
-        return names + [data.columns.label] * bool(self.label_type) + [data.columns.split] * self.has_split
+def _id_type(listed: _IdColumn, references: Sequence[_IdColumn], adds: bool) -> str:
+    """The type in which ids are given back. With `adds`, the references may bring ids of their own."""
+    agree_on_ids(*((table, name) for table, name, _ in (listed, *references) if table))
+    columns = [(name, table.types(name, role)) for table, name, role in (listed, *references) if table]
+    own_name, own_types = columns[0]
+    for name, found in columns:
+        common_kind(found, name, {"number", "text"}, ID_FIX)
+        for (own, own_file), (end, file) in zip(own_types.items(), found.items(), strict=False):
+            if kind_of(own) != kind_of(end):
+                raise InputError(
+                    f"{file}: column '{name}' is {end}, but '{own_name}' in {own_file} is {own}. "
+                    "Make both integers or both strings."
+                )
+    return result_type(
+        {kind: file for _, found in columns for kind, file in found.items()} if adds else own_types
+    )
 
 
 class Inputs:
-    def __init__(self, data: DataConfig, *, labels_optional: bool = False) -> None:
-        self.data = data
+    """`labels_optional` is for prediction, which also needs no table that holds only labels."""
+
+    def __init__(self, config: Config, *, labels_optional: bool = False) -> None:
+        self.data, self.config, self._labels_optional = config.data, config, labels_optional
+        data, task = config.data, config.task
         self.edges = Table(data.edges, "data.edges", data.allow_incomplete, data.store)
-        self.nodes = Table(data.nodes, "data.nodes", data.allow_incomplete, data.store)
-        if not self.nodes.rows:
-            raise InputError(f"data.nodes: {self.nodes.locations[0]} has no rows. Check its export.")
-        for table, limit in ((self.nodes, MAX_NODES), (self.edges, MAX_EDGES)):
+        self.nodes = self._open("nodes", task == "graph" or (task == "node" and not labels_optional))
+        self.graphs = self._open("graphs", task == "graph" and not labels_optional)
+        for table in self.tables:
+            limit = MAX_EDGES if table is self.edges and task != "link" else MAX_NODES
             if table.rows > limit:
                 raise InputError(
                     f"{table.setting} has {table.rows:,} rows, and the limit is {limit:,}. "
                     "Train on a part of the graph."
                 )
-        names = data.columns
-        agree_on_ids((self.nodes, names.id), (self.edges, names.src), (self.edges, names.dst))
-        self.nodes.accept_names(names.categorical + [names.label] * (data.target == "classes"))
-        self.schema = NodeSchema(
-            self._id_type(),
-            self._label_type(labels_optional),
-            self._has_split(labels_optional),
-            describe_features(self.nodes, data.columns),
+            if not table.rows and (table is not self.edges or self.nodes is None):
+                raise InputError(f"{table.setting}: {table.locations[0]} has no rows. Check its export.")
+        self.schema = Schema(task, self._node_schema(), self._edge_schema(), self._graph_schema())
+
+    def _open(self, name: str, required: bool) -> Table | None:
+        urls = getattr(self.data, name)
+        return (
+            Table(urls, f"data.{name}", self.data.allow_incomplete, self.data.store)
+            if urls or required
+            else None
         )
+
+    @property
+    def tables(self) -> list[Table]:
+        return [table for table in (self.nodes, self.edges, self.graphs) if table]
+
+    @property
+    def adds_nodes(self) -> bool:
+        return self.nodes is None or self.data.unknown_nodes == "add"
 
     @cached_property
     def fingerprint(self) -> str:
         """Stands for the content of the tables and for the settings that shape the graph."""
-        data, names = self.data, self.data.columns
+        schema = self.schema
+        read = zip(
+            (self.nodes, self.edges, self.graphs), (schema.nodes, schema.edges, schema.graphs), strict=True
+        )
+        shaping = {"columns", "directed", "repeats", "inductive", "cuts", "unknown_nodes", "precision"}
         return checksum(
             json.dumps(
                 [
-                    self.edges.fingerprint([names.src, names.dst]),
-                    self.nodes.fingerprint(self.schema.column_names(data)),
-                    data.model_dump(include={"columns", "directed", "unknown_nodes", "precision"}),
+                    [table.fingerprint(its.column_names) if table and its else None for table, its in read],
+                    [schema.task, schema.labelled.labels, schema.edges.column_names],
+                    self.data.model_dump(include=shaping),
                 ]
             )
         )[:16]
 
     def check_unchanged(self) -> None:
-        self.nodes.check_unchanged()
-        self.edges.check_unchanged()
+        for table in self.tables:
+            table.check_unchanged()
 
-    def _id_type(self) -> str:
+    def _with_labels(self, schema: RowSchema, table: Table) -> RowSchema:
+        table.accept_names([self.data.columns.label] * (self.data.target == "classes"))
+        labels = describe_labels(table, self.data, self._labels_optional)
+        return replace(
+            self._with_split(schema, table), label=labels and self.data.columns.label, labels=labels
+        )
+
+    def _with_split(self, schema: RowSchema, table: Table) -> RowSchema:
+        if has_split(table, self.data.columns.split, self._labels_optional):
+            return replace(schema, split=self.data.columns.split)
+        if not self._labels_optional:
+            log.info(
+                "%s has no split column, so its rows are split 80/10/10 by a hash of the id", table.setting
+            )
+        return schema
+
+    def _node_schema(self) -> RowSchema:
+        names, task, nodes = self.data.columns, self.config.task, self.nodes
+        ends = [(self.edges, names.src, "src"), (self.edges, names.dst, "dst")]
+        schema = RowSchema(names.id, _id_type((nodes, names.id, "id"), ends, self.adds_nodes))
+        if task == "graph" and self.adds_nodes:
+            raise InputError("data.unknown_nodes=add cannot tell which graph a node is in. Use drop.")
+        if nodes is None:
+            if self.data.inductive and not self._labels_optional:
+                raise InputError("data.inductive holds nodes out, which needs data.nodes.")
+            return schema
+        schema = replace(schema, features=self._features(nodes))
+        if task == "graph":
+            return replace(schema, graph_id=names.graph_id)
+        schema = replace(schema, holds_out=self.data.inductive)
+        if task == "node":
+            return self._with_labels(schema, nodes)
+        return self._with_split(schema, nodes) if schema.holds_out else schema
+
+    def _features(self, nodes: Table) -> list[FeatureColumn]:
         names = self.data.columns
-        ids = self.nodes.types(names.id, "id")
-        common_kind(ids, names.id, {"number", "text"}, ID_FIX)
-        ends = {}
-        for role, name in (("src", names.src), ("dst", names.dst)):
-            found = self.edges.types(name, role)
-            common_kind(found, name, {"number", "text"}, ID_FIX)
-            for (own, own_file), (end, file) in zip(ids.items(), found.items(), strict=False):
-                if kind_of(own) != kind_of(end):
-                    raise InputError(
-                        f"{file}: column '{name}' is {end}, but '{names.id}' in {own_file} is {own}. "
-                        "Make both integers or both strings."
-                    )
-            ends.update(found)
-        return result_type(ids | ends if self.data.unknown_nodes == "add" else ids)
+        nodes.accept_names(names.categorical)
+        if names.features != ["features"] or nodes.has("features"):
+            return describe_features(nodes, names.features, names.categorical)
+        first = nodes.files[0]
+        used = {first.find(name) for name in (names.id, names.label, names.split, names.graph_id) if name}
+        others = [name for name in first.types if name not in used]
+        if any(looks_like_features(first.types[name]) for name in others):
+            raise InputError(
+                f"{first.location} has no column 'features'. It has: {listing(list(first.types))}. Say "
+                "which to use with data.columns.features=[a,b,c], or use none with data.columns.features=[]."
+            )
+        if others:
+            log.info(
+                "data.nodes has no column 'features'. To use %s, set data.columns.features", listing(others)
+            )
+        return []
 
-    def _label_type(self, optional: bool) -> str | None:
-        name = self.data.columns.label
-        if optional and not self.nodes.has(name):
+    def _graph_schema(self) -> RowSchema | None:
+        if self.config.task != "graph":
             return None
-        found = self.nodes.types(name, "label")
-        if not (kind := common_kind(found, name, {"number", "text", "boolean"}, LABEL_FIX)):
-            return None
-        # Some writers leave strings unmarked, as binary.
-        return "string" if kind == "text" and "string" not in result_type(found) else result_type(found)
+        name = self.data.columns.graph_id
+        id_type = _id_type((self.graphs, name, "graph_id"), [(self.nodes, name, "graph_id")], False)
+        schema = RowSchema(name, id_type, holds_out=True)
+        return self._with_labels(schema, self.graphs) if self.graphs else schema
 
-    def _has_split(self, optional: bool) -> bool:
-        name = self.data.columns.split
-        if (optional or name == "split") and not self.nodes.has(name):
-            if not optional:
-                log.info("data.nodes has no column 'split', so nodes are split 80/10/10 by a hash of the id")
-            return False
-        common_kind(self.nodes.types(name, "split"), name, {"text"}, "Use train, val, test or null.")
-        return True
+    def _edge_schema(self) -> EdgeSchema:
+        names, edges = self.data.columns, self.edges
+        wanted = names.edge_features if self.config.model.takes_edge_features and edges.rows else []
+        if wanted == ["edge_features"] and not edges.has(wanted[0]):
+            wanted = []
+        features = describe_features(edges, wanted, role="edge_features") if wanted else []
+        if text := [column.name for column in features if column.kind == "category"]:
+            raise InputError(
+                f"{edges.files[0].location}: column '{text[0]}' is text, and edge features are numbers or "
+                "lists of numbers. Give each of its values a column of zeros and ones."
+            )
+        if names.weight:
+            common_kind(edges.types(names.weight, "weight"), names.weight, {"number"}, "Weights are numbers.")
+        weighted = bool(names.weight) or self.data.repeats == "sum"
+        return EdgeSchema(names.src, names.dst, features, names.weight, weighted, *self._edge_split())
+
+    def _edge_split(self) -> tuple[Literal["column", "time", "hash"] | None, str | None]:
+        names, optional = self.data.columns, self._labels_optional
+        if self.config.task != "link":
+            return None, None
+        timestamp = names.timestamp if not optional or self.edges.has(names.timestamp or "") else None
+        if timestamp:
+            check_times(self.edges, timestamp)
+        if not self.data.cuts and has_split(self.edges, names.split, optional):
+            return "column", names.split
+        return ("time", timestamp) if timestamp else ("hash", None)

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
+from lgcn_dist.tables.pairs import Pairs
 
 _MANIFEST, _SUCCESS = "_manifest.json", "_SUCCESS"
 _PART_BYTES = 512 << 20
@@ -18,6 +19,15 @@ _PART_BYTES = 512 << 20
 
 def vectors(matrix: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(matrix.reshape(-1), matrix.shape[1])
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to predict. All but `embeddings` is for link tasks."""
+
+    embeddings: bool = False
+    top_k: int = 0
+    pairs: Pairs | None = None
 
 
 @dataclass(frozen=True)

@@ -44,12 +44,12 @@ class BadRows(Exception):
         self.column, self.what, self.fix, self.values = column, what, fix, values
         self.rows = np.flatnonzero(mask)
 
-    def problem(self, file: str, first_row: int, ids: pa.Array | None = None) -> Problem:
+    def problem(self, file: str, first_row: int, ids: pa.Array | None = None, noun: str = "node") -> Problem:
         first = self.rows[:_EXAMPLES]
         if self.values is not None:
             examples = describe(self.values.take(self.rows).unique()[:_EXAMPLES].to_pylist())
         elif ids is not None:
-            examples = [f"node {node}" for node in describe(ids.take(first).to_pylist())]
+            examples = [f"{noun} {name}" for name in describe(ids.take(first).to_pylist())]
         else:
             examples = [f"row {first_row + row}" for row in first]
         return Problem(

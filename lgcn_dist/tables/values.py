@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from lgcn_dist.errors import InputError
+from lgcn_dist.ops.rows import Ragged
 from lgcn_dist.storage import Location
 from lgcn_dist.tables.problems import BadRows, refuse_rows
 
@@ -66,6 +67,17 @@ def given_back(values: pa.Array, type_name: str) -> pa.Array:
     kind = type_named(type_name)
     # Arrow casts integers only to decimals that could hold any integer.
     return (values.cast(pa.decimal128(19, 0)) if types.is_decimal(kind) else values).cast(kind)
+
+
+def bytes_of(text: pa.Array) -> Ragged:
+    """The rows of a large_binary array, without a copy of their bytes."""
+    _, offsets, content = text.buffers()
+    bounds = np.frombuffer(offsets or bytes(8), np.int64)[text.offset : text.offset + len(text) + 1]
+    return Ragged(bounds - bounds[0], np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]])
+
+
+def doubles(values: pa.Array) -> pa.Array:
+    return values.cast(pa.float64(), safe=False)
 
 
 def whole_numbers(values: pa.Array, column: str, fix: str) -> pa.Array:

@@ -1,46 +1,104 @@
-"""Classification scores from counts, which add up exactly over chunks and workers."""
+"""Scores from tallies, which add up over chunks and workers."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 Scores = dict[str, float]
+HITS_AT = (1, 10, 20, 50, 100)
+_LOWER_IS_BETTER = ("loss", "rmse", "mae")
 
 
 @dataclass(frozen=True)
-class ClassCounts:
-    counts: np.ndarray  # (3, classes): actual, predicted, correct
-    loss_sum: float
-    loss_rows: int  # a class that the model does not know has no loss
+class Tally:
+    """`sums` are added, `lists` are joined, and `formula` takes them all by name."""
 
-    @classmethod
-    def of(cls, actual: np.ndarray, predicted: np.ndarray, losses: np.ndarray, classes: int) -> Self:
-        groups = (actual, predicted, actual[actual == predicted])
-        counts = np.stack([np.bincount(group, minlength=classes) for group in groups])
-        return cls(counts, float(losses.sum(dtype=np.float64)), len(losses))
+    formula: Callable[..., Scores]
+    examples: int
+    sums: Mapping[str, Any]
+    lists: Mapping[str, tuple[np.ndarray, ...]] = field(default_factory=dict)
 
-    def __add__(self, other: Self) -> "ClassCounts":
-        return ClassCounts(
-            self.counts + other.counts, self.loss_sum + other.loss_sum, self.loss_rows + other.loss_rows
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.formula,
+            self.examples + other.examples,
+            {name: own + other.sums[name] for name, own in self.sums.items()},
+            {name: own + other.lists[name] for name, own in self.lists.items()},
         )
 
-    @property
-    def examples(self) -> int:
-        return int(self.counts[0].sum())
-
     def scores(self) -> Scores:
-        actual, predicted, correct = self.counts
-        seen = actual + predicted > 0
-        accuracy = float(correct.sum() / actual.sum())
-        return {
-            "accuracy": accuracy,
-            "macro_f1": float(np.mean(2 * correct[seen] / (actual + predicted)[seen])),
-            "micro_f1": accuracy,  # the same when each node has one label
-            "loss": self.loss_sum / max(1, self.loss_rows),
-        }
+        lists = {name: np.concatenate(parts) for name, parts in self.lists.items()}
+        scores = self.formula(self.examples, **self.sums, **lists) if self.examples else {}
+        return {name: float(value) for name, value in scores.items()}
+
+
+def ranking_scores(positives: np.ndarray, negatives: np.ndarray) -> Scores:
+    """From the scores that each kind of example got. Neither metric exists where one kind is absent."""
+    if not (len(positives) and len(negatives)):
+        return {}
+    negatives = np.sort(negatives)
+    levels, counts = np.unique(positives, return_counts=True)
+    below, up_to = (np.searchsorted(negatives, levels, side) for side in ("left", "right"))
+    found = counts[::-1].cumsum()[::-1]  # positives at each level or above
+    return {
+        "roc_auc": counts @ ((below + up_to) / 2) / len(negatives) / len(positives),
+        "average_precision": counts @ (found / (found + len(negatives) - below)) / len(positives),
+    }
+
+
+def f1_scores(counts: np.ndarray) -> Scores:
+    """`counts` has, for each class, how often it was the label, the prediction, and both."""
+    actual, predicted, correct = counts
+    named = actual + predicted
+    return {
+        "macro_f1": np.mean(2 * correct[named > 0] / named[named > 0]) if named.any() else 0,
+        "micro_f1": 2 * correct.sum() / max(1, named.sum()),
+    }
+
+
+def class_scores(examples: int, counts: np.ndarray, loss: float, known: int, **ranked: np.ndarray) -> Scores:
+    """A class that the model does not know has no loss."""
+    ranking = ranking_scores(**ranked) if ranked else {}
+    return {
+        "accuracy": counts[2].sum() / examples,
+        **f1_scores(counts),
+        **ranking,
+        "loss": loss / max(1, known),
+    }
+
+
+def label_scores(examples: int, counts: np.ndarray, loss: float) -> Scores:
+    return {**f1_scores(counts), "loss": loss / examples}
+
+
+def error_scores(examples: int, squared: float, absolute: float, moments: np.ndarray, loss: float) -> Scores:
+    """`moments` are the sums of the labels and of their squares, less any one offset."""
+    variation = moments[1] - moments[0] ** 2 / examples
+    is_constant = variation <= 1e-12 * moments[1]
+    return {
+        "rmse": np.sqrt(squared / examples),
+        "mae": absolute / examples,
+        "r2": float(squared == 0) if is_constant else 1 - squared / variation,
+        "loss": loss / examples,
+    }
+
+
+def link_scores(examples: int, reciprocal: float, hits: np.ndarray, **ranked: np.ndarray) -> Scores:
+    losses = (
+        np.logaddexp(0, sign * ranked[kind].astype(float))
+        for kind, sign in (("positives", -1), ("negatives", 1))
+    )
+    return {
+        **ranking_scores(**ranked),
+        "mrr": reciprocal / examples,
+        **{f"hits@{k}": count / examples for k, count in zip(HITS_AT, hits, strict=True)},
+        "loss": sum(part.mean() for part in losses if len(part)),
+    }
 
 
 def merit(scores: Scores, metric: str) -> tuple[float, float]:
-    """Higher is better. The loss breaks ties."""
-    return -scores["loss"] if metric == "loss" else scores[metric], -scores["loss"]
+    """Higher is better. The loss breaks ties, and stands in for a metric that the split cannot give."""
+    metric = metric if metric in scores else "loss"
+    return -scores[metric] if metric in _LOWER_IS_BETTER else scores[metric], -scores["loss"]

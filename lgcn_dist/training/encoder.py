@@ -1,17 +1,20 @@
 """Applies a model's preprocessing to the rows that a graph stores."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from lgcn_dist.graph.reader import GraphReader
 from lgcn_dist.graph.sparse import to_dense, unpack
-from lgcn_dist.nn.features import Features, SparseFeatures, SparseRows
+from lgcn_dist.nn.features import Features, SparseFeatures, SparseRows, append_columns
 from lgcn_dist.ops.csr import Csr, new_tensor
 from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, kernel
 from lgcn_dist.ops.rows import Column, Ragged, offsets_of
 from lgcn_dist.tables.features import origins_of
-from lgcn_dist.training.model_card import Preprocessing
+from lgcn_dist.training.model_card import ModelCard
 
 _UNSEEN = -1
 
@@ -41,10 +44,24 @@ def _normalise_rows(offsets: Int64s, values: Out[Floats]) -> None:
             values[entry] /= total
 
 
+class NodeInputs(NamedTuple):
+    x: Features | None  # None for a model whose only input is its learned embedding
+    degree: Tensor  # as in a Block
+    neighbors: Tensor  # their number
+
+
 class Encoder:
-    def __init__(self, graph: GraphReader, preprocessing: Preprocessing, device: torch.device) -> None:
-        self._graph, self._device, self._by_row = graph, device, preprocessing.by_row
-        self.names = ["degree", *graph.manifest.features.arrays]
+    def __init__(self, graph: GraphReader, card: ModelCard, device: torch.device) -> None:
+        preprocessing, edges = card.preprocessing, card.edge_preprocessing
+        self._manifest, self._card, self._device, self._by_row = (
+            graph.manifest,
+            card,
+            device,
+            preprocessing.by_row,
+        )
+        self.names = ["degree", *["strength"] * graph.manifest.weighted, *graph.manifest.features.arrays]
+        self._edge_shift = (edges.shift - origins_of(graph.manifest.edge_features.columns)).astype(np.float32)
+        self._edge_scale = np.array(edges.scale, np.float32)
         origins = origins_of(graph.manifest.features.columns)  # already taken off the stored numbers
         self._shift = (np.array(preprocessing.shift) - origins).astype(np.float32)
         self._scale = np.array(preprocessing.scale, np.float32)
@@ -62,12 +79,35 @@ class Encoder:
 
     @property
     def row_bytes(self) -> int:
-        stays_sparse = self._graph.manifest.features.sparse and not self._shift.any()
-        return self._graph.manifest.feature_bytes if stays_sparse else 4 * len(self._scale)
+        stays_sparse = self._manifest.features.sparse and not self._shift.any()
+        stored = self._manifest.feature_bytes if stays_sparse else 4 * len(self._scale)
+        return stored + 4 * (self._card.in_channels - self._card.preprocessing.width)
 
-    def read(self, nodes: np.ndarray) -> tuple[Features, Tensor]:
-        """The nodes' features and degrees, on the device."""
-        columns = dict(zip(self.names, self._graph.read(self.names, nodes), strict=True))
+    def read(self, graph: GraphReader, nodes: np.ndarray, taken: np.ndarray | None = None) -> NodeInputs:
+        """On the device. `taken` is the number and weight of the edges hidden from the first nodes."""
+        columns = dict(zip(self.names, graph.read(self.names, nodes), strict=True))
+        count = np.asarray(columns["degree"])
+        degree = np.asarray(columns.get("strength", count))
+        if taken is not None:
+            lost = np.pad(taken, ((0, len(nodes) - len(taken)), (0, 0)))
+            count, degree = count - lost[:, 0], np.maximum(degree - lost[:, 1], 0)
+        inputs = NodeInputs(self._features(columns), self._tensor(degree), self._tensor(count))
+        if not self._card.model.degree_features:
+            return inputs
+        of_degree = torch.stack([inputs.neighbors.log1p() / 2, (inputs.neighbors + 1).rsqrt()], 1)
+        return inputs._replace(x=append_columns(inputs.x, of_degree))
+
+    def edges(self, values: np.ndarray | None) -> tuple[Tensor | None, Tensor | None]:
+        """The edges' weights as they are, and their features, among which is the weight, scaled."""
+        weight = attr = None
+        if values is not None and self._manifest.weighted:
+            weight = self._tensor(values[:, -1].copy())
+        if values is not None and self._card.model.takes_edge_features:
+            _scale_dense(scaled := values.copy(), self._edge_shift, self._edge_scale)
+            attr = self._tensor(scaled)
+        return weight, attr
+
+    def _features(self, columns: Mapping[str, Column]) -> Features | None:
         dense, sparse = None, list[SparseRows]()
         if (numbers := columns.get("numbers")) is not None:
             if isinstance(numbers, Ragged) and not self._shift.any():
@@ -78,8 +118,7 @@ class Encoder:
             sparse.append(
                 self._flags(np.stack([flags[codes[:, i]] for i, flags in enumerate(self._flag_of_code)], 1))
             )
-        degree = self._tensor(np.asarray(columns["degree"]))
-        return (dense if dense is not None and not sparse else SparseFeatures(dense, tuple(sparse))), degree
+        return SparseFeatures(dense, tuple(sparse)) if sparse else dense
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)

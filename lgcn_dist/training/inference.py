@@ -5,22 +5,25 @@ disk, where the other workers read them as they read shards.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from lgcn_dist.graph.manifest import View
 from lgcn_dist.graph.reader import GraphReader, State
 from lgcn_dist.nn.block import Block
+from lgcn_dist.nn.features import append_columns
 from lgcn_dist.nn.network import Network, PassOutput
 from lgcn_dist.ops.csr import Csr
 from lgcn_dist.ops.jit import Bytes, Int32s, Out, kernel
 from lgcn_dist.sampling.bfs import Bounds, bfs
-from lgcn_dist.tables.labels import SPLITS
-from lgcn_dist.training.encoder import Encoder
+from lgcn_dist.tables.splits import SPLITS
+from lgcn_dist.tasks.task import Inferred
+from lgcn_dist.training.encoder import Encoder, NodeInputs
 from lgcn_dist.training.loader import blocks_of
+from lgcn_dist.training.node_embedding import NodeEmbedding
 from lgcn_dist.training.reports import Seat
 
 _DEGREE = State("degree", 1)
@@ -30,12 +33,6 @@ _EDGE_BYTES = 24
 _COPIES_OF_A_ROW = 4
 
 
-class Inferred(NamedTuple):
-    nodes: np.ndarray
-    output: Tensor
-    embedding: np.ndarray | None
-
-
 @kernel
 def _add_nodes(members: Out[Bytes], nodes: Int32s) -> None:
     for node in nodes:
@@ -43,11 +40,17 @@ def _add_nodes(members: Out[Bytes], nodes: Int32s) -> None:
 
 
 class Inference:
-    def __init__(self, graph: GraphReader, network: Network, encoder: Encoder, seat: Seat, grid_rows: int):
+    def __init__(
+        self,
+        graph: GraphReader,
+        network: Network,
+        encoder: Encoder,
+        seat: Seat,
+        learned: NodeEmbedding | None,
+    ) -> None:
         self._graph, self._network, self._encoder, self._seat = graph, network, encoder, seat
-        self._grid_rows = grid_rows
-        host, share, shares = graph.host_nodes, seat.host_ranks.index(seat.rank), len(seat.host_ranks)
-        self._own = host[len(host) * share // shares : len(host) * (share + 1) // shares]
+        self._learned, self._own = learned, seat.share_of(graph.host_nodes)
+        self.share = seat.rank, seat.workers
         self._needed: dict[str, list[np.ndarray]] = {}
         # A dry run on no nodes tells the width of each pass.
         self._states: list[State] = []
@@ -58,13 +61,26 @@ class Inference:
                 self._states.append(State(f"pass-{number}", rows.shape[1]))
                 if embedding is not None and number < network.depth:
                     self._embedding = State("embedding", embedding.shape[1])
-        width = sum(state.width for state in self._states[:-1])
-        graph.scratch.require(4 * width * len(host), "holding the hidden layers")
+        width = sum(state.width for state in self._states[: -1 if graph.manifest.task == "node" else None])
+        graph.scratch.require(4 * width * len(graph.host_nodes), "holding the hidden layers")
+
+    def own_rows(self, name: str) -> range:
+        return self._seat.share_of(self._graph.host_rows(name))
+
+    def outputs(self, view: View, split: str | None = None) -> State:
+        """Keeps what `run` gives where every worker can read it."""
+        for nodes, rows, _ in self.run(view, split):
+            self._keep(self._states[-1], nodes, rows)
+        self._wait_for_all()
+        return self._states[-1]
 
     @torch.no_grad()
-    def run(self, split: str | None = None, embeddings: bool = False) -> Iterator[Inferred]:
+    def run(self, view: View, split: str | None = None, embeddings: bool = False) -> Iterator[Inferred]:
         """The output for this worker's nodes of a split, or for all. All workers must call it together."""
+        self._graph = self._graph.seeing(view)
         self._network.eval()
+        for buffer in self._network.buffers() if self._seat.workers > 1 else ():
+            dist.broadcast(buffer, 0)  # a user's layer may keep running statistics
         last = self._network.depth
         needed = self._needed_by(split) if split else [None] * (last + 1)
         for number, members in enumerate(needed):
@@ -78,8 +94,12 @@ class Inference:
                 self._keep(self._states[number], nodes, rows)
                 if embeddings and embedding is not None and self._embedding:
                     self._keep(self._embedding, nodes, embedding)
-            if number < last and self._seat.workers > 1:
-                dist.all_reduce(torch.zeros(1))  # a barrier that stays on the CPU
+            if number < last:
+                self._wait_for_all()
+
+    def _wait_for_all(self) -> None:
+        if self._seat.workers > 1:
+            dist.all_reduce(torch.zeros(1))  # a barrier that stays on the CPU
 
     def _keep(self, state: State, nodes: np.ndarray, rows: Tensor) -> None:
         self._graph.write_state(state, nodes, rows.cpu().numpy())
@@ -91,39 +111,49 @@ class Inference:
 
     def _compute(self, number: int, nodes: np.ndarray) -> PassOutput:
         if number == 0:
-            x, degree = self._encoder.read(nodes)
+            x, degree, _ = self._encoder.read(self._graph, nodes)
             self._keep(_DEGREE, nodes, degree[:, None])
+            x = append_columns(x, self._learned.own_rows(nodes)) if self._learned else x
+            assert x is not None
             return self._network.first_pass(x)
-        return self._network.later_pass(number - 1, *self._neighborhood(self._states[number - 1], nodes))
+        return self._network.later_pass(number - 1, *self._neighborhood(number - 1, nodes))
 
-    @property
-    def _reads_in_place(self) -> bool:
-        return self._graph.holds_all and self._seat.device == "cpu"
+    def _reads_in_place(self, hop: int) -> bool:
+        return (
+            self._graph.holds_all and self._seat.device == "cpu" and self._network.layer(hop).reads_in_place
+        )
 
-    def _neighborhood(self, state: State, nodes: np.ndarray) -> tuple[Tensor, Tensor, Block]:
-        graph = self._graph
-        if self._reads_in_place:  # the kernels then read neighbours straight from the file
-            (edges,) = graph.read(["neighbors"], nodes)
+    def _neighborhood(self, hop: int, nodes: np.ndarray) -> tuple[Tensor, Tensor, Block]:
+        graph, state = self._graph, self._states[hop]
+        if self._reads_in_place(hop):  # the kernels then read neighbours straight from the file
+            edges, values = graph.read_edges(nodes)
             csr = Csr(*map(torch.from_numpy, edges))
-            block = Block(csr, torch.from_numpy(graph.state(_DEGREE))[:, 0], csr.indptr.diff().float())
+            x_dst, dst_degree = map(torch.from_numpy, graph.read([state, _DEGREE], nodes))
+            degrees = (
+                torch.from_numpy(graph.state(_DEGREE))[:, 0],
+                dst_degree[:, 0],
+                csr.indptr.diff().float(),
+            )
             return (
                 torch.from_numpy(graph.state(state)),
-                torch.from_numpy(graph.read_array(state, nodes)),
-                block,
+                x_dst,
+                Block(csr, *degrees, *self._encoder.edges(values)),
             )
         subgraph = bfs(graph, nodes, Bounds([None]))
-        columns = graph.read([state, "degree"], subgraph.n_id)
-        x, degree = (torch.from_numpy(column).to(self._seat.device) for column in columns)
-        return x, x[: len(nodes)], blocks_of(subgraph, degree)[0]
+        columns = graph.read([state, _DEGREE, "degree"], subgraph.n_id)
+        x, degree, count = (torch.from_numpy(column).to(self._seat.device) for column in columns)
+        (block,) = blocks_of(subgraph, NodeInputs(x, degree[:, 0], count), self._encoder)
+        return x, x[: len(nodes)], block
 
     def _costs(self, number: int) -> tuple[int, int]:
         """Bytes that a pass holds for each node and for each edge."""
         width_out = 4 * self._states[number].width
         if number == 0:
             return _COPIES_OF_A_ROW * (self._encoder.row_bytes + width_out), 0
-        width_in = 4 * self._states[number - 1].width
-        edge_bytes = _EDGE_BYTES + (0 if self._reads_in_place else 2 * width_in)
-        return _COPIES_OF_A_ROW * (width_in * self._grid_rows + width_out), edge_bytes
+        layer, width_in = self._network.layer(number - 1), 4 * self._states[number - 1].width
+        rows_per_edge = layer.rows_per_edge + (0 if self._reads_in_place(number - 1) else 2)
+        edge_bytes = _EDGE_BYTES + 12 * self._graph.manifest.edge_features.width + rows_per_edge * width_in
+        return _COPIES_OF_A_ROW * (width_in * layer.rows_per_node + width_out), edge_bytes
 
     def _chunks(self, members: np.ndarray | None, node_bytes: int, edge_bytes: int) -> Iterator[np.ndarray]:
         """This worker's nodes that are among `members`, in pieces of about equal memory."""

@@ -9,71 +9,101 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lgcn_dist.graph.reader import GraphReader
 from lgcn_dist.handles import Handle
 from lgcn_dist.nn.block import Block
 from lgcn_dist.nn.features import Features
 from lgcn_dist.ops.csr import Csr
-from lgcn_dist.sampling.bfs import Subgraph
+from lgcn_dist.ops.random import derive_key
+from lgcn_dist.sampling.bfs import Bounds, Subgraph, bfs
 from lgcn_dist.sampling.schedule import Position, Schedule
-from lgcn_dist.tasks.node import NodeClassification
-from lgcn_dist.training.encoder import Encoder
+from lgcn_dist.tasks.task import NO_ROWS, Seeds, Task
+from lgcn_dist.training.encoder import Encoder, NodeInputs
 
 FETCHED_AHEAD = 2
 
 
 class Batch(NamedTuple):
-    x: Features
+    nodes: np.ndarray
+    x: Features | None
     blocks: list[Block]
+    head_inputs: tuple[Tensor, ...]
     targets: Tensor
 
 
-def blocks_of(subgraph: Subgraph, degree: Tensor) -> list[Block]:
+def blocks_of(subgraph: Subgraph, inputs: NodeInputs, encoder: Encoder) -> list[Block]:
     """One for each layer, first layer first. Each computes only the nodes that the next one needs."""
     # What arrives through Ray is read-only, which torch does not support.
     arrays = (np.require(array, requirements="W") for array in (subgraph.indptr, subgraph.indices))
-    indptr, indices = (torch.from_numpy(array).to(degree.device) for array in arrays)
-    return [
-        Block(Csr(indptr[: dst + 1], indices[: subgraph.indptr[dst]]), degree[:src], degree[:dst])
-        for src, dst in zip(subgraph.within[:0:-1], subgraph.within[-2::-1], strict=True)
-    ]
+    indptr, indices = (torch.from_numpy(array).to(inputs.degree.device) for array in arrays)
+    values, blocks = encoder.edges(subgraph.values), []
+    for src, dst in zip(subgraph.within[:0:-1], subgraph.within[-2::-1], strict=True):
+        edges = subgraph.indptr[dst]
+        degrees = inputs.degree[:src], inputs.degree[:dst], inputs.neighbors[:dst]
+        weight, attr = (None if part is None else part[:edges] for part in values)
+        blocks.append(Block(Csr(indptr[: dst + 1], indices[:edges]), *degrees, weight, attr))
+    return blocks
 
 
-def make_batch(subgraph: Subgraph, encoder: Encoder, task: NodeClassification) -> Batch:
-    x, degree = encoder.read(subgraph.n_id)
-    targets = task.targets(subgraph.n_id[: subgraph.within[0]])
-    return Batch(x, blocks_of(subgraph, degree), targets.to(degree.device))
+class Batcher:
+    """From training examples to seeds, and from their sub-graph to a batch."""
+
+    def __init__(self, graph: GraphReader, encoder: Encoder, task: Task) -> None:
+        self._graph, self._encoder, self._task = graph, encoder, task
+
+    def seeds(self, places: np.ndarray, key: int) -> Seeds:
+        return self._task.seeds(self._graph.read_array(self._task.examples, places), key)
+
+    def batch(self, seeds: Seeds, subgraph: Subgraph) -> Batch:
+        if hidden := seeds.hidden:
+            subgraph = subgraph.without(hidden.src, hidden.dst)
+        inputs = self._encoder.read(self._graph, subgraph.n_id, hidden.taken if hidden else None)
+        *head_inputs, targets = (
+            part.to(inputs.degree.device) for part in (*seeds.head_inputs, seeds.targets)
+        )
+        return Batch(
+            subgraph.n_id, inputs.x, blocks_of(subgraph, inputs, self._encoder), tuple(head_inputs), targets
+        )
+
+    def empty(self, depth: int) -> Batch:
+        return self.batch(self.seeds(NO_ROWS, 0), bfs(self._graph, NO_ROWS, Bounds([None] * depth)))
 
 
 class Loader:
     """Features do not pass through the samplers: the worker reads them where it needs them."""
 
     def __init__(
-        self,
-        samplers: Sequence[Handle],
-        schedule: Schedule,
-        start: Position,
-        rank: int,
-        encoder: Encoder,
-        task: NodeClassification,
-    ) -> None:
+        self, samplers: Sequence[Handle], schedule: Schedule, start: Position, rank: int, batcher: Batcher
+    ):
         self._samplers, self._schedule, self._next, self._rank = samplers, schedule, start, rank
-        self._make_batch = lambda subgraph: make_batch(subgraph.result(), encoder, task)
+        self._batcher = batcher
+        self._askers = ThreadPoolExecutor(1, thread_name_prefix="lgcn-seeds")
         self._fetchers = ThreadPoolExecutor(FETCHED_AHEAD, thread_name_prefix="lgcn-fetch")
-        self._subgraphs: deque[Future[Subgraph]] = deque()
+        self._requests: deque[Future[tuple[Seeds, Future[Subgraph]]]] = deque()
         self._batches: deque[Future[Batch]] = deque()
         for _ in samplers:
-            self._sample_one()
+            self._request_one()
         for _ in range(FETCHED_AHEAD):
             self._fetch_one()
 
-    def _sample_one(self) -> None:
-        sampler = self._samplers[self._next.step % len(self._samplers)]
-        self._subgraphs.append(sampler.submit("sample", self._next, self._rank))
+    def _ask(self, position: Position) -> tuple[Seeds, Future[Subgraph]]:
+        key = derive_key(self._schedule.seed, "sample", position.step, self._rank)
+        seeds = self._batcher.seeds(
+            self._schedule.examples_at(position, self._rank), derive_key(key, "seeds")
+        )
+        return seeds, self._samplers[position.step % len(self._samplers)].submit("sample", seeds.nodes, key)
+
+    def _fetch(self, request: Future[tuple[Seeds, Future[Subgraph]]]) -> Batch:
+        seeds, subgraph = request.result()
+        return self._batcher.batch(seeds, subgraph.result())
+
+    def _request_one(self) -> None:
+        self._requests.append(self._askers.submit(self._ask, self._next))
         self._next = self._schedule.after(self._next)
 
     def _fetch_one(self) -> None:
-        self._sample_one()
-        self._batches.append(self._fetchers.submit(self._make_batch, self._subgraphs.popleft()))
+        self._request_one()
+        self._batches.append(self._fetchers.submit(self._fetch, self._requests.popleft()))
 
     def __next__(self) -> Batch:
         batch = self._batches.popleft().result()
@@ -82,4 +112,5 @@ class Loader:
 
     def close(self) -> None:
         self._fetchers.shutdown(cancel_futures=True)
+        self._askers.shutdown(cancel_futures=True)
         self._batches.clear()

@@ -5,11 +5,15 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from lgcn_dist.config import ModelConfig
+from lgcn_dist.config import Config, ModelConfig
+from lgcn_dist.config.schema import Task
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import FeatureInfo, Label, Manifest
 from lgcn_dist.tables.features import FeatureColumn, origins_of
 from lgcn_dist.tables.problems import listing
+from lgcn_dist.tasks.target_card import TargetCard
+
+DEGREE_FEATURES = 2
 
 
 class Preprocessing(BaseModel):
@@ -36,14 +40,17 @@ class Preprocessing(BaseModel):
             scale=scale.tolist(),
             by_row=scaling == "row",
             nullable=np.flatnonzero(features.missing).tolist(),
-            vocabularies=features.vocabularies,
+            vocabularies=[
+                sorted(set(values) - set(unseen))
+                for values, unseen in zip(features.vocabularies, features.unseen_values, strict=True)
+            ],
         )
 
     @property
     def width(self) -> int:
         return len(self.scale) + len(self.nullable) + sum(map(len, self.vocabularies))
 
-    def check_fits(self, columns: list[FeatureColumn], file: object) -> None:
+    def check_fits(self, columns: list[FeatureColumn], file: object, what: str = "features") -> None:
         def shape(layout: list[FeatureColumn]) -> tuple[int, int]:
             return sum(column.width for column in layout), sum(column.kind == "category" for column in layout)
 
@@ -52,29 +59,47 @@ class Preprocessing(BaseModel):
 
         def describe(layout: list[FeatureColumn]) -> str:
             kinds = (f"{c.width} wide" if c.kind == "vector" else c.kind for c in layout)
-            return listing([f"'{c.name}' ({kind})" for c, kind in zip(layout, kinds, strict=True)])
+            return listing([f"'{c.name}' ({kind})" for c, kind in zip(layout, kinds, strict=True)]) or "none"
 
         same_names = {column.name for column in columns} == {column.name for column in self.columns}
         if shape(columns) != shape(self.columns) or (same_names and forms(columns) != forms(self.columns)):
             raise InputError(
-                f"{file} has the features {describe(columns)}, but the model was trained on "
-                f"{describe(self.columns)}. Give it features of the same width, kind and order."
+                f"{file} has the {what} {describe(columns)}, but the model was trained on "
+                f"{describe(self.columns)}. Give it {what} of the same width, kind and order."
             )
 
 
 class ModelCard(BaseModel):
+    task: Task
+    directed: bool
+    weighted: bool
     model: ModelConfig
     preprocessing: Preprocessing
+    edge_preprocessing: Preprocessing
     classes: list[Label]
-    label_type: str
+    target: TargetCard | None
 
     @classmethod
-    def fit(cls, model: ModelConfig, manifest: Manifest) -> Self:
+    def fit(cls, config: Config, manifest: Manifest) -> Self:
         """No validation or test label has any part in it."""
-        assert manifest.labels.type is not None
+        labels = manifest.labels
         return cls(
-            model=model,
-            preprocessing=Preprocessing.fit(manifest.features, model.scaling),
-            classes=list(manifest.labels.present("train")),
-            label_type=manifest.labels.type,
+            task=config.task,
+            directed=manifest.directed,
+            weighted=manifest.weighted,
+            model=config.model,
+            preprocessing=Preprocessing.fit(manifest.features, config.model.scaling),
+            edge_preprocessing=Preprocessing.fit(manifest.edge_features, "column"),
+            classes=labels.classes if labels.is_flags else list(labels.present("train")),
+            target=None if config.task == "link" else TargetCard.fit(labels, config.data.target_transform),
         )
+
+    @property
+    def in_channels(self) -> int:
+        """The preprocessed features, then those of the degree, then the learned embedding."""
+        extra = DEGREE_FEATURES * bool(self.model.degree_features) + int(self.model.node_embedding)
+        return self.preprocessing.width + extra
+
+    def check_fits(self, nodes: list[FeatureColumn], edges: list[FeatureColumn], *files: object) -> None:
+        self.preprocessing.check_fits(nodes, files[0])
+        self.edge_preprocessing.check_fits(edges, files[-1], "edge values")

@@ -17,6 +17,10 @@ class Seat:
     address: str
     rendezvous: tuple[str, int] | None  # None when all workers share a host
 
+    def share_of(self, host_rows: range) -> range:
+        share, shares = self.host_ranks.index(self.rank), len(self.host_ranks)
+        return host_rows[len(host_rows) * share // shares : len(host_rows) * (share + 1) // shares]
+
 
 class StepReport(NamedTuple):
     losses: list[float]  # for each step, this rank's share of the mean loss

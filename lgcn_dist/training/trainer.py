@@ -8,11 +8,13 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from lgcn_dist.config import TrainConfig
+from lgcn_dist.nn.features import append_columns
 from lgcn_dist.nn.network import Network
 from lgcn_dist.ops.random import derive_key
 from lgcn_dist.sampling.schedule import Position, Schedule
-from lgcn_dist.tasks.node import NodeClassification
+from lgcn_dist.tasks.task import Task
 from lgcn_dist.training.loader import Batch, Loader
+from lgcn_dist.training.node_embedding import NodeEmbedding
 from lgcn_dist.training.reports import Seat
 
 
@@ -26,14 +28,16 @@ class Trainer:
     def __init__(
         self,
         network: Network,
-        task: NodeClassification,
+        task: Task,
+        learned: NodeEmbedding | None,
         config: TrainConfig,
         seat: Seat,
         schedule: Schedule,
         position: Position,
         empty_batch: Batch,
     ) -> None:
-        self._network, self._task, self._seat = network, task, seat
+        self._network, self._task, self._learned, self._seat = network, task, learned, seat
+        self._lr = config.lr
         self._schedule, self._position = schedule, position
         self._autocast = torch.autocast(seat.device, torch.bfloat16, enabled=config.precision == "bf16")
         self._optimizer = torch.optim.Adam(
@@ -49,9 +53,10 @@ class Trainer:
 
     def _backward(self, batch: Batch, step_size: int) -> Tensor:
         self._optimizer.zero_grad()
+        x = append_columns(batch.x, self._learned.fetch(batch.nodes)) if self._learned else batch.x
         with self._autocast:
-            logits = self._model(batch.x, batch.blocks)
-        share = self._task.loss_sum(logits, batch.targets) / step_size
+            output = self._model(x, batch.blocks, *batch.head_inputs)
+        share = self._task.loss_sum(output.float(), batch.targets) / step_size
         # DDP averages over ranks, whose numbers of seeds may differ or be zero.
         (share * self._seat.workers).backward()
         return share.detach()
@@ -64,6 +69,8 @@ class Trainer:
         seed_torch(key, self._seat.device)
         loss = self._backward(batch, self._schedule.step_size(self._position))
         self._optimizer.step()
+        if self._learned:
+            self._learned.step(self._lr)
         self._position = self._schedule.after(self._position)
         return loss
 

@@ -7,7 +7,7 @@ import safetensors.numpy
 
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import Label
-from lgcn_dist.training.checkpoints import SavedModel
+from lgcn_dist.training.checkpoints import SavedModel, Weights
 from lgcn_dist.training.model_card import ModelCard, Preprocessing
 
 _STALE_SCALING = 4.0  # a column that moved by so many deviations, or such a factor, is scaled afresh
@@ -43,9 +43,9 @@ def _extended(old: Preprocessing, new: Preprocessing) -> Preprocessing:
     )
 
 
-def _places_of_inputs(old: Preprocessing, new: Preprocessing) -> np.ndarray:
+def _places_of_inputs(old: Preprocessing, new: Preprocessing, extra: int) -> np.ndarray:
     """Where each of the old inputs is among the new ones. Each group of inputs has grown at its end."""
-    old_sizes, sizes = ([len(p.scale), len(p.nullable), *map(len, p.vocabularies)] for p in (old, new))
+    old_sizes, sizes = ([len(p.scale), len(p.nullable), *map(len, p.vocabularies), extra] for p in (old, new))
     starts = np.cumsum([0, *sizes[:-1]])
     return np.concatenate([start + np.arange(size) for start, size in zip(starts, old_sizes, strict=True)])
 
@@ -53,10 +53,10 @@ def _places_of_inputs(old: Preprocessing, new: Preprocessing) -> np.ndarray:
 def _shapes(card: ModelCard) -> _Shapes:
     import torch  # an unchanged round never comes here
 
-    from lgcn_dist.nn.models import build_model
+    from lgcn_dist.training.networks import network_of
 
     with torch.random.fork_rng([]):
-        network = build_model(card.model, card.preprocessing.width, len(card.classes) or 1)
+        network = network_of(card)
     return {name: tuple(value.shape) for name, value in network.state_dict().items()}
 
 
@@ -80,7 +80,10 @@ def warm_start(earlier: SavedModel, card: ModelCard) -> SavedModel | None:
     old = earlier.card
 
     def reads(card: ModelCard) -> tuple[object, ...]:
-        return card.model.scaling, [(c.name, c.kind, c.width) for c in card.preprocessing.columns]
+        columns = (*card.preprocessing.columns, *card.edge_preprocessing.columns)
+        extras = card.model.degree_features, card.model.node_embedding
+        target = card.target and (card.target.kind, card.target.transform)
+        return card.model.scaling, extras, target, [(c.name, c.kind, c.width) for c in columns]
 
     if reads(old) != reads(card):
         return None
@@ -89,11 +92,14 @@ def warm_start(earlier: SavedModel, card: ModelCard) -> SavedModel | None:
     same_sizes = card.model_copy(update={"preprocessing": old.preprocessing, "classes": old.classes})
     more_inputs = card.model_copy(update={"classes": old.classes})
     stored, first, second, third = map(_shapes, (old, same_sizes, more_inputs, card))
-    weights = safetensors.numpy.load(earlier.weights)
+    weights = safetensors.numpy.load(earlier.weights.network)
+    places = _places_of_inputs(
+        old.preprocessing, card.preprocessing, old.in_channels - old.preprocessing.width
+    )
     if (
         stored == first
-        and _grow(weights, first, second, _places_of_inputs(old.preprocessing, card.preprocessing))
+        and _grow(weights, first, second, places)
         and _grow(weights, second, third, np.arange(len(old.classes)))
     ):
-        return SavedModel(card, safetensors.numpy.save(weights))
+        return SavedModel(card, Weights(safetensors.numpy.save(weights), earlier.weights.vectors))
     return None

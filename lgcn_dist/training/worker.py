@@ -1,10 +1,10 @@
 """One rank of a job. It trains, scores and predicts when the driver says so."""
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from functools import reduce
 
-import numpy as np
-import pyarrow as pa
 import safetensors.torch
 import torch
 
@@ -12,25 +12,27 @@ from lgcn_dist.config import TrainConfig
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.reader import GraphAccess, GraphReader
 from lgcn_dist.handles import Handle
-from lgcn_dist.nn.models import build_model
 from lgcn_dist.ops.memory import reusing_freed_memory
 from lgcn_dist.ops.random import derive_key
-from lgcn_dist.sampling.bfs import Bounds, bfs
 from lgcn_dist.sampling.schedule import Position, Schedule
 from lgcn_dist.storage import Location
-from lgcn_dist.tables.predictions import PredictionFolder, vectors
-from lgcn_dist.tasks.node import NodeClassification
-from lgcn_dist.tasks.scores import ClassCounts
+from lgcn_dist.tables.pairs import Pairs
+from lgcn_dist.tables.predictions import PredictionFolder, Request
+from lgcn_dist.tasks.scores import Tally
+from lgcn_dist.tasks.task import chunks
+from lgcn_dist.training.checkpoints import Weights
 from lgcn_dist.training.encoder import Encoder
 from lgcn_dist.training.group import process_group
 from lgcn_dist.training.inference import Inference
-from lgcn_dist.training.loader import Loader, make_batch
+from lgcn_dist.training.loader import Batcher, Loader
 from lgcn_dist.training.model_card import ModelCard
+from lgcn_dist.training.networks import network_of, task_of
+from lgcn_dist.training.node_embedding import NodeEmbedding
 from lgcn_dist.training.reports import Seat, StepReport
 from lgcn_dist.training.seen import Seen, write_keys
 from lgcn_dist.training.trainer import Trainer, seed_torch
 
-_NO_NODES = np.empty(0, np.int32)
+_KEYS_AT_ONCE = 1 << 22
 _HOT_SHARE_OF_MEMORY = 0.1
 _HOT_SHARE_OF_NODES = 0.05
 
@@ -53,23 +55,27 @@ class Worker:
             cleanup.enter_context(process_group(seat, graph.scratch.path))
 
             seed_torch(derive_key(seed, "weights"), seat.device)
-            self._network = build_model(card.model, card.preprocessing.width, len(card.classes)).to(device)
-            self._encoder = Encoder(graph, card.preprocessing, device)
-            self._task = NodeClassification(graph, card.classes, card.label_type)
-            grid_rows = card.model.k + 1 if card.model.name == "lgcn" else 1
-            self._inference = Inference(graph, self._network, self._encoder, seat, grid_rows)
+            self._network = network_of(card).to(device)
+            self._encoder = Encoder(graph, card, device)
+            self._task = task_of(card, graph, self._network)
+            width = int(card.model.node_embedding)
+            self._learned = NodeEmbedding(graph, seat, width) if width else None
+            self._inference = Inference(graph, self._network, self._encoder, seat, self._learned)
             self._cleanup = cleanup.pop_all()
 
     def close(self) -> None:
         self._cleanup.close()
 
-    def weights(self) -> bytes:
-        return safetensors.torch.save(
-            {name: value.cpu() for name, value in self._network.state_dict().items()}
-        )
+    def weights(self, folder: Location) -> Weights:
+        """This worker's part: the network from the first, and from each its vectors, written to `folder`."""
+        state = {name: value.cpu().contiguous() for name, value in self._network.state_dict().items()}
+        network = b"" if self._seat.rank else safetensors.torch.save(state)
+        return Weights(network, tuple(self._learned.save(folder) if self._learned else ()))
 
-    def load_weights(self, content: bytes) -> None:
-        self._network.load_state_dict(safetensors.torch.load(content))
+    def load_weights(self, weights: Weights) -> None:
+        self._network.load_state_dict(safetensors.torch.load(weights.network))
+        if self._learned:
+            self._learned.load(weights.vectors)
 
     def optimizer_state(self) -> bytes:
         return self._trainer.optimizer_state()
@@ -82,17 +88,18 @@ class Worker:
         optimizer_state: bytes | None,
         samplers_by_rank: Sequence[Sequence[Handle]],
     ) -> None:
-        seat, graph = self._seat, self._graph
+        seat, graph = self._seat, self._graph.seeing("train")
         hot_rows = _HOT_SHARE_OF_MEMORY * seat.memory / graph.manifest.feature_bytes
         graph.cache_remote_hubs(
             self._encoder.names, int(min(hot_rows, _HOT_SHARE_OF_NODES * graph.manifest.nodes))
         )
-        loader = Loader(samplers_by_rank[seat.rank], schedule, position, seat.rank, self._encoder, self._task)
+        batcher = Batcher(graph, self._encoder, self._task)
+        loader = Loader(samplers_by_rank[seat.rank], schedule, position, seat.rank, batcher)
         self._loader = self._cleanup.enter_context(closing(loader))
-        empty = make_batch(
-            bfs(graph, _NO_NODES, Bounds([None] * self._network.depth)), self._encoder, self._task
+        empty = batcher.empty(self._network.depth)
+        self._trainer = Trainer(
+            self._network, self._task, self._learned, config, seat, schedule, position, empty
         )
-        self._trainer = Trainer(self._network, self._task, config, seat, schedule, position, empty)
         if optimizer_state:
             self._trainer.load_optimizer_state(optimizer_state)
 
@@ -110,27 +117,21 @@ class Worker:
             losses.tolist(), is_finite, self._trainer.data_wait, self._graph.rows_read - rows_before
         )
 
-    def evaluate(self, split: str, leave_out: Sequence[Location] = ()) -> ClassCounts:
+    def evaluate(self, split: str, leave_out: Sequence[Location] = ()) -> Tally:
         """`leave_out` are files that `record_training_examples` wrote, for this graph or another."""
-        total = self._task.count(_NO_NODES, torch.empty(0, 1))
         seen = Seen(leave_out, self._graph.scratch)
-        for nodes, output, _ in self._inference.run(split):
-            fresh = ~seen.holds(self._task.keys(nodes)) if leave_out else np.ones(len(nodes), bool)
-            total += self._task.count(nodes[fresh], output[fresh])
-        return total
+        fresh = (lambda keys: ~seen.holds(keys)) if leave_out else None
+        return reduce(operator.add, self._task.tallies(self._inference, split, fresh))
 
     def record_training_examples(self, folder: Location, earlier: Sequence[Location]) -> list[Location]:
         """Writes the keys of this worker's share of the training examples, less those in `earlier`."""
-        seat = self._seat
-        keys = self._task.training_keys(seat.rank, seat.workers)
-        return write_keys(keys, Seen(earlier, self._graph.scratch), folder, seat.rank)
+        name = self._task.examples
+        places = chunks(self._inference.own_rows(name), _KEYS_AT_ONCE)
+        keys = (self._task.keys(self._graph.read_array(name, some)) for some in places)
+        return write_keys(keys, Seen(earlier, self._graph.scratch), folder, self._seat.rank)
 
-    def predict(self, folder: PredictionFolder, embeddings: bool) -> int:
-        return folder.write_parts(self._seat.rank, self._predictions(embeddings))
+    def count_pairs(self, pairs: Pairs) -> int:
+        return sum(found.shape[1] for found in pairs.read(*self._inference.share, self._graph.find))
 
-    def _predictions(self, embeddings: bool) -> Iterator[pa.RecordBatch]:
-        for nodes, output, embedding in self._inference.run(embeddings=embeddings):
-            columns = {"id": self._graph.ids(nodes), **self._task.prediction_columns(output)}
-            yield pa.record_batch(
-                columns if embedding is None else columns | {"embedding": vectors(embedding)}
-            )
+    def predict(self, folder: PredictionFolder, request: Request) -> int:
+        return folder.write_parts(self._seat.rank, self._task.predictions(self._inference, request))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from lgcn_dist.errors import InputError
-from lgcn_dist.graph.manifest import TRAINING_NODES, PreparedGraph, shard_folder
+from lgcn_dist.graph.manifest import TRAINING_EXAMPLES, PreparedGraph, shard_folder
 from lgcn_dist.graph.reader import GraphAccess, GraphReader, State
 from lgcn_dist.ops.rows import Draw
 from lgcn_dist.sampling.bfs import Bounds, bfs
@@ -79,7 +79,7 @@ def test_every_host_reads_the_same_rows(graph, whole, spread, shards_by_host, no
     examples = nodes % graph.manifest.split_size("train")
     for reader in spread(graph, shards_by_host):
         np.testing.assert_equal(reader.read(NAMES, nodes), whole.read(NAMES, nodes))
-        np.testing.assert_equal(*(r.read([TRAINING_NODES], examples) for r in (reader, whole)))
+        np.testing.assert_equal(*(r.read([TRAINING_EXAMPLES], examples) for r in (reader, whole)))
 
 
 def test_draws_and_sub_graphs_do_not_depend_on_the_host(graph, whole, spread):

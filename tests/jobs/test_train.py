@@ -12,7 +12,7 @@ import lgcn_dist
 from lgcn_dist import InputError, LgcnError
 from lgcn_dist.errors import Interrupted
 from lgcn_dist.jobs import driver
-from lgcn_dist.tasks.node import NodeClassification
+from lgcn_dist.tasks.node import NodeTask
 from lgcn_dist.training.worker import Worker
 from tests.graphs import best_weights, last_checkpoint, make_tables, snapshot, with_column, write_tables
 
@@ -157,7 +157,7 @@ def test_early_stopping_keeps_the_best_model_and_scores_the_test_split_once(
     small_data, tmp_path, monkeypatch
 ):
     splits, real = [], Worker.evaluate
-    monkeypatch.setattr(Worker, "evaluate", lambda self, split: splits.append(split) or real(self, split))
+    monkeypatch.setattr(Worker, "evaluate", lambda self, split, _: splits.append(split) or real(self, split))
     settings = {"metric": "loss", "lr": 0.2, "patience": 10, "eval_every": 2}
     result = lgcn_dist.train(small_data, train=settings, output=tmp_path)
     assert result["stopped_early"]
@@ -172,14 +172,16 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(small_data,
     after_step(
         monkeypatch,
         25,
-        lambda: monkeypatch.setattr(NodeClassification, "loss_sum", lambda _, x, y: x.sum() * np.nan),
+        lambda: monkeypatch.setattr(NodeTask, "loss_sum", lambda _, x, y: x.sum() * np.nan),
     )
     with pytest.raises(LgcnError, match="NaN") as caught:
         lgcn_dist.train(small_data, SAMPLED, output=tmp_path)
     checkpoint = last_checkpoint(tmp_path)
     assert caught.value.exit_code == 1
     assert checkpoint.state.position.step == 20
-    assert all(np.isfinite(value).all() for value in safetensors.numpy.load(checkpoint.weights).values())
+    assert all(
+        np.isfinite(value).all() for value in safetensors.numpy.load(checkpoint.weights.network).values()
+    )
     assert json.loads((tmp_path / "status.json").read_text())["retry"] is False
 
 

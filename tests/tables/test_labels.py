@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pytest
 
 import lgcn_dist
-from lgcn_dist.tables.labels import NO_SPLIT
+from lgcn_dist.tables.splits import NO_SPLIT
 from tests.graphs import make_tables, reading, with_column
 from tests.tables.helpers import NODES, changed, column_by_id, probabilities, write
 

@@ -5,9 +5,10 @@ import pyarrow as pa
 import pytest
 import torch
 
+from lgcn_dist.config import Config, ModelConfig
 from lgcn_dist.nn.features import Linear, SparseFeatures
 from lgcn_dist.training.encoder import Encoder
-from lgcn_dist.training.model_card import Preprocessing
+from lgcn_dist.training.model_card import ModelCard, Preprocessing
 from tests.graphs import prepared, reading, vector_column, write_tables
 
 NODES, EPOCH = 200, 1_700_000_000
@@ -45,7 +46,11 @@ def encode(graph, preprocessing):
     with reading(graph) as reader:
         nodes = np.arange(NODES, dtype=np.int32)
         nodes = nodes[np.argsort(reader.ids(nodes))]
-        x, _ = Encoder(reader, preprocessing, torch.device("cpu")).read(nodes)
+        model = ModelConfig(degree_features=False, node_embedding=0)
+        card = ModelCard.fit(Config(model=model), graph.manifest).model_copy(
+            update={"preprocessing": preprocessing}
+        )
+        x = Encoder(reader, card, torch.device("cpu")).read(reader, nodes).x
     identity = Linear(preprocessing.width, preprocessing.width, bias=False).requires_grad_(False)
     torch.nn.init.eye_(identity.weight)
     return x, identity(x).numpy()

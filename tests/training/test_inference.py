@@ -36,7 +36,7 @@ def whole_graph_pass(run, edges):
     """The model as a plain module on standardised features: its output and the input of its last stage."""
     saved, x = SavedModel.latest(Location.of(run) / "model"), matrix_of(make_tables()[0]["features"])
     model = build_model(saved.card.model, 8, 3).eval()
-    model.load_state_dict(safetensors.torch.load(saved.weights))
+    model.load_state_dict(safetensors.torch.load(saved.weights.network))
     hidden = []
     model.stages[-1].register_forward_pre_hook(lambda _, args: hidden.append(args[0]))
     with torch.no_grad():
@@ -48,7 +48,7 @@ def whole_graph_pass(run, edges):
 def test_layer_by_layer_equals_a_whole_graph_pass(tmp_path, small_data, monkeypatch, model, in_place):
     monkeypatch.setattr(inference, "_CHUNK_BYTES", 40_000)
     monkeypatch.setattr(inference, "_WINDOW", 128)
-    monkeypatch.setattr(inference.Inference, "_reads_in_place", in_place)
+    monkeypatch.setattr(inference.Inference, "_reads_in_place", lambda *_: in_place)
     data = {**small_data, "data.partitions": 3, "data.directed": model == "gcn", "output": tmp_path}
     result = lgcn_dist.train(data, "train.steps=10", model=MODELS[model])
     lgcn_dist.predict(tmp_path, output=tmp_path / "out", embeddings=True)

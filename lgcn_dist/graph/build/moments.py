@@ -47,10 +47,10 @@ class Moments:
             _add_dense(rows.astype(np.float32, copy=False), self.totals)
 
 
-def summarise(totals_by_shard: Sequence[Any], nodes: int) -> dict[str, Any]:
+def summarise(totals_by_shard: Sequence[Any], rows: int) -> dict[str, Any]:
     totals = np.array(totals_by_shard)
     sums, squares, _, missing = totals.sum(axis=0)
-    known = np.maximum(nodes - missing, 1)
+    known = np.maximum(rows - missing, 1)
     mean, largest = sums / known, totals[:, _LARGEST].max(axis=0)
     deviation = np.sqrt(np.maximum(squares / known - mean**2, 0))
     deviation[np.abs(mean).astype(np.float32) == largest] = 0  # a constant, but for rounding in the sums

@@ -15,7 +15,9 @@ from lgcn_dist.graph.arrays import ArrayWriter, map_array
 from lgcn_dist.graph.build.builder import Builder
 from lgcn_dist.graph.build.propagation import NOWHERE, crossing_edges, join_clusters, move_nodes
 from lgcn_dist.graph.build.spill import read_section, to_ragged
+from lgcn_dist.graph.manifest import in_view
 from lgcn_dist.ops.rows import Ragged, group_by, offsets_of
+from lgcn_dist.tables.splits import TRAIN
 
 _CLUSTERS_PER_SHARD = 40
 _CLUSTERING_ROUNDS = 5
@@ -34,6 +36,10 @@ _UNWEIGHTED = np.empty(0, np.int64)
 _CHUNK = 1 << 20
 
 
+def chunks_of(count: int) -> list[slice]:
+    return [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)]
+
+
 class _Rows(NamedTuple):
     first: int
     edges: Ragged
@@ -46,7 +52,7 @@ class _Rows(NamedTuple):
 
 
 class _Stream:
-    """The graph's rows, read again on each iteration."""
+    """The rows of the edges that training sees, read again on each iteration."""
 
     def __init__(self, builder: Builder, key_stage: str, totals: Sequence[int]) -> None:
         self._builder, self._key_stage = builder, key_stage
@@ -56,8 +62,8 @@ class _Stream:
     def __iter__(self) -> Iterator[_Rows]:
         plan, first = self._builder.plan, 0
         for bucket in range(plan.sizes.buckets):
-            edges = to_ragged(read_section(plan.file("rows", bucket))["neighbors"])
-            seeds = read_section(plan.file(self._key_stage, bucket))["seed"].to_numpy()
+            edges = to_ragged(read_section(plan.file("rows", bucket))[in_view("neighbors", plan.views[0])])
+            seeds = read_section(plan.file(self._key_stage, bucket))["split"].to_numpy() == TRAIN
             loads = np.stack([np.ones(len(seeds)), np.diff(edges.offsets), seeds], 1) * self.unit_loads
             yield _Rows(first, edges, _UNWEIGHTED, loads.astype(np.float32))
             first += len(seeds)
@@ -67,7 +73,7 @@ class _Stream:
         return map_array(self._builder.scratch.path / name, dtype, (self.nodes,), "w+")
 
     def chunks(self) -> list[slice]:
-        return [slice(start, start + _CHUNK) for start in range(0, self.nodes, _CHUNK)]
+        return chunks_of(self.nodes)
 
 
 def _cluster(stream: _Stream) -> tuple[np.ndarray, int]:
@@ -161,7 +167,7 @@ def _split_clusters(coarse: _Rows, count: int, edge_weight: float, slack: np.nda
     if len(coarse.loads) <= count:
         return _Split(0, np.arange(len(coarse.loads), dtype=np.int32), slack)
     adjacency = pymetis.CSRAdjacency(coarse.edges.offsets, coarse.edges.values.astype(np.int64))
-    owners = np.arange(len(coarse.loads)).repeat(np.diff(coarse.edges.offsets))
+    owners = coarse.edges.row_of_values()
     penalties = edge_weight / count * np.geomspace(0.1, 10, 12)
     splits = []
     for attempt in range(
@@ -183,7 +189,7 @@ def _split_clusters(coarse: _Rows, count: int, edge_weight: float, slack: np.nda
 
 
 def partition(builder: Builder, _: int, key_stage: str, totals: Sequence[int]) -> list[int]:
-    """Writes the node number of each rank, and returns the shards' bounds. Ranks keep their order."""
+    """Numbers the nodes, and returns the shards' bounds."""
     count, stream = builder.plan.partitions, _Stream(builder, key_stage, totals)
     shards, num_clusters = _cluster(stream)
     coarse, edge_weight = _contract(stream, shards, num_clusters)
@@ -198,14 +204,24 @@ def partition(builder: Builder, _: int, key_stage: str, totals: Sequence[int]) -
         shards[chunk] = shard_of_cluster[shards[chunk]]
     penalties = max(stream.edges, stream.nodes) / count * np.geomspace(3, 300, 5)
     _refine(stream, shards, count, split.slack, penalties)
+    return number_nodes(builder, shards)
 
-    bounds = offsets_of(np.sum([np.bincount(shards[chunk], minlength=count) for chunk in stream.chunks()], 0))
+
+def number_nodes(builder: Builder, shards: np.ndarray) -> list[int]:
+    """Writes the node number of each rank, and returns the shards' bounds. Ranks keep their order."""
+    count, chunks = builder.plan.partitions, chunks_of(len(shards))
+    bounds = offsets_of(np.sum([np.bincount(shards[chunk], minlength=count) for chunk in chunks], 0))
     next_node = bounds[:-1].copy()
     with ArrayWriter(builder.plan.file("partition")) as writer:
-        for chunk in stream.chunks():
+        for chunk in chunks:
             order, starts = group_by(shards[chunk], count)
             nodes = np.empty(len(order), np.int32)
             nodes[order] = np.arange(len(order)) + (next_node - starts[:-1]).repeat(np.diff(starts))
             next_node += np.diff(starts)
             writer.append(nodes)
     return bounds.tolist()
+
+
+def node_numbers(builder: Builder, nodes: int) -> np.ndarray:
+    """By rank."""
+    return map_array(builder.scratch.local_copy(builder.plan.file("partition")), np.int32, (nodes,))

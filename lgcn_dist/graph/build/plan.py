@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from lgcn_dist.config import DataConfig
+from lgcn_dist.graph.manifest import View
 from lgcn_dist.graph.sparse import count_nonzeros, suits_sparse
 from lgcn_dist.storage import Location
 from lgcn_dist.tables.features import read_numbers
-from lgcn_dist.tables.inputs import Inputs, NodeSchema
+from lgcn_dist.tables.inputs import Inputs
 from lgcn_dist.tables.problems import BadRows
+from lgcn_dist.tables.schema import Schema
 
 _COPIES_IN_A_TASK = 6  # the most that a task holds of its rows at once
 _LARGEST_BUCKET = 64 << 20  # on one host; larger ones only fall out of the CPU's caches
@@ -29,16 +31,28 @@ class Sizes(BaseModel):
     spills_sparse: bool
 
 
+def _rows(inputs: Inputs) -> int:
+    """Without a nodes table, each edge may bring a node."""
+    return (inputs.nodes or inputs.edges).rows
+
+
+def _edge_bytes(inputs: Inputs) -> int:
+    schema = inputs.schema
+    entry = 8 + 4 * schema.edges.width + 8 * schema.hides_edges
+    return inputs.edges.rows * entry * (1 if inputs.data.directed else 2)
+
+
 def estimate_bytes(inputs: Inputs) -> tuple[int, int]:
     """The size of the nodes and of the edges as they are spilled."""
-    density = _sample_density(inputs)
-    share = 2 * density if suits_sparse(inputs.schema.width, density) else 1
-    node_bytes = _NODE_OVERHEAD + math.ceil(4 * inputs.schema.width * share)
-    return inputs.nodes.rows * node_bytes, inputs.edges.rows * (8 if inputs.data.directed else 16)
+    density, width = _sample_density(inputs), inputs.schema.nodes.width
+    share = 2 * density if suits_sparse(width, density) else 1
+    return _rows(inputs) * (_NODE_OVERHEAD + math.ceil(4 * width * share)), _edge_bytes(inputs)
 
 
 def _sample_density(inputs: Inputs) -> float:
-    layout = inputs.schema.features
+    layout = inputs.schema.nodes.features
+    if not inputs.nodes or not layout:
+        return 1.0
     try:
         head = inputs.nodes.head([column.name for column in layout], _SAMPLE_ROWS)
         numbers = read_numbers(head.columns, layout, math.inf)
@@ -48,9 +62,9 @@ def _sample_density(inputs: Inputs) -> float:
 
 
 def choose_sizes(inputs: Inputs, task_memory: int) -> Sizes:
-    schema = inputs.schema
+    schema = inputs.schema.nodes
     node_bytes = _NODE_OVERHEAD + 4 * schema.width + 32 * len(schema.categories)
-    total = max(inputs.nodes.rows * node_bytes, estimate_bytes(inputs)[1])
+    total = max(_rows(inputs) * node_bytes, _edge_bytes(inputs))
     bucket_bytes = min(task_memory // _COPIES_IN_A_TASK, max(_LARGEST_BUCKET, total // _MOST_BUCKETS))
     return Sizes(
         buckets=math.ceil(total / bucket_bytes),
@@ -64,13 +78,18 @@ def choose_sizes(inputs: Inputs, task_memory: int) -> Sizes:
 class Plan:
     graph: Location
     data: DataConfig
-    schema: NodeSchema
+    schema: Schema
     partitions: int
     sizes: Sizes
 
     @property
     def work(self) -> Location:
         return work_folder(self.graph)
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        """The first is what training sees."""
+        return ("train", "val", "all") if self.schema.hides_edges else ("all",)
 
     def file(self, stage: str, index: int | str = 0) -> Location:
         return self.work / stage / str(index)

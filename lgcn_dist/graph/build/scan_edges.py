@@ -1,23 +1,30 @@
-"""The passes over the edges: ids become ranks, and each bucket of destinations becomes sorted rows."""
+"""The passes over the edges table: ids become ranks, and each edge is spilled to its destination's bucket."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from lgcn_dist.graph.build.builder import Builder
-from lgcn_dist.graph.build.id_index import UNKNOWN, IdIndex, bucket_of
-from lgcn_dist.graph.build.scan_nodes import NodeSpill, batch_rows
-from lgcn_dist.graph.build.spill import read_section, to_batch, write_sections
-from lgcn_dist.ops.jit import Int32s, Int64s, Out, UInt64Rows, UInt64s, kernel
-from lgcn_dist.ops.rows import Ragged
-from lgcn_dist.tables.ids import keys_of, read_ids
+from lgcn_dist.graph.build.id_index import UNKNOWN, IdIndex, Listing, bucket_of
+from lgcn_dist.graph.build.plan import Plan
+from lgcn_dist.graph.build.scan_rows import RowSpill
+from lgcn_dist.graph.build.sort_edges import ROLE_OF_SPLIT, SPLIT_OF_ROLE, pack
+from lgcn_dist.graph.build.spill import to_batch, write_sections
+from lgcn_dist.ops.jit import Bytes, Int32s, UInt64Rows, kernel
+from lgcn_dist.tables.features import read_numbers
+from lgcn_dist.tables.ids import keys_of, pair_keys, read_ids
 from lgcn_dist.tables.problems import BadRows, Problem, merge_problems, refuse_rows
+from lgcn_dist.tables.splits import NO_SPLIT, SHARES, SPLITS, hashed_splits, read_splits, read_times
 from lgcn_dist.tables.table import Span, read_batches
+from lgcn_dist.tables.values import doubles
+
+Cuts = Sequence[float] | None
 
 _BATCH_ROWS = 1 << 16
+_SAMPLED_TIMES = 200_000
 _UNKNOWN_FIX = "Add them to the nodes table, or set data.unknown_nodes to drop or add."
 
 
@@ -27,107 +34,172 @@ class _Ends(NamedTuple):
     ranks: np.ndarray
 
 
-def _read_edges(
-    builder: Builder, spans: list[Span], index: IdIndex, problems: list[Problem]
-) -> Iterator[tuple[_Ends, _Ends]]:
-    data = builder.plan.data
-    for file, first_row, columns in read_batches(spans, [data.columns.src, data.columns.dst], _BATCH_ROWS):
-        ends = []
-        for name, values in columns.items():
-            try:
-                ids = read_ids(values, name)
-                keys = keys_of(ids)
-                ranks = index.ranks(keys)
-                if data.unknown_nodes == "error":
-                    refuse_rows(name, "ids of unknown nodes", _UNKNOWN_FIX, ranks == UNKNOWN, ids)
-                ends.append(_Ends(ids, keys, ranks))
-            except BadRows as bad:
-                problems.append(bad.problem(file, first_row))
-        if not problems:
-            yield ends[0], ends[1]
+class _Edges(NamedTuple):
+    src: _Ends
+    dst: _Ends
+    roles: np.ndarray  # uint8
+    values: np.ndarray
+    times: np.ndarray | None
+
+
+class _EdgeReader:
+    """Without `nodes`, every id is unknown. Without `cuts`, a split by time puts every edge in none."""
+
+    def __init__(self, builder: Builder, nodes: Listing | None, cuts: Cuts) -> None:
+        self._plan, self._cuts = builder.plan, cuts
+        self._index = nodes and IdIndex(builder, nodes)
+        self.problems: list[Problem] = []
+
+    def read(self, spans: list[Span]) -> Iterator[_Edges]:
+        schema = self._plan.schema.edges
+        rows = max(1, _BATCH_ROWS * 16 // max(16, schema.width))
+        for file, first_row, columns in read_batches(spans, schema.column_names, rows):
+            ends = []
+            for name in (schema.src, schema.dst):
+                try:
+                    ends.append(self._ends(columns[name], name))
+                except BadRows as bad:
+                    self.problems.append(bad.problem(file, first_row))
+            if len(ends) == 2:
+                try:
+                    edges = self._edges(ends[0], ends[1], columns)
+                except BadRows as bad:
+                    self.problems.append(bad.problem(file, first_row))
+            if not self.problems:
+                yield edges
+
+    def _ends(self, values: pa.Array, name: str) -> _Ends:
+        ids = read_ids(values, name)
+        keys = keys_of(ids)
+        if not self._index:
+            return _Ends(ids, keys, np.full(len(ids), UNKNOWN, np.int32))
+        ranks = self._index.ranks(keys)
+        if self._plan.data.unknown_nodes == "error":
+            refuse_rows(name, "ids of unknown nodes", _UNKNOWN_FIX, ranks == UNKNOWN, ids)
+        return _Ends(ids, keys, ranks)
+
+    def _edges(self, src: _Ends, dst: _Ends, columns: Mapping[str, pa.Array]) -> _Edges:
+        schema, index = self._plan.schema, self._index
+        name, times = schema.edges.split or "", None
+        splits: np.ndarray = np.full(len(src.ids), NO_SPLIT, np.int8)
+        if schema.edges.split_by == "column":
+            splits = read_splits(columns[name], name)
+        elif schema.edges.split_by == "hash":
+            splits = hashed_splits(pair_keys(src.keys[:, 0].copy(), dst.keys[:, 0].copy()))
+        elif schema.edges.split_by == "time":
+            times = read_times(columns[name], name)
+            splits = np.searchsorted(self._cuts, times, "right") if self._cuts else splits
+        roles = ROLE_OF_SPLIT[splits]
+        if index and schema.nodes.holds_out:  # an edge is hidden for as long as either of its ends
+            sides = index.marks("side")
+            for end in (src, dst):
+                roles = np.maximum(roles, ROLE_OF_SPLIT[np.where(end.ranks == UNKNOWN, 0, sides[end.ranks])])
+        if index and schema.graphs:
+            graphs, known = index.marks("graph"), np.minimum(src.ranks, dst.ranks) != UNKNOWN
+            crossing = known & (graphs[src.ranks] != graphs[dst.ranks])
+            fix = "Node ids must differ between graphs, and an edge must stay within one."
+            refuse_rows(schema.edges.src, "edges to another graph", fix, crossing, src.ids)
+        return _Edges(src, dst, roles, self._values(columns), times)
+
+    def _values(self, columns: Mapping[str, pa.Array]) -> np.ndarray:
+        schema = self._plan.schema.edges
+        features = read_numbers(columns, schema.features, np.inf)
+        if not schema.weighted:
+            return features
+        weights = np.ones(len(features))
+        if schema.weight:
+            given = columns[schema.weight]
+            weights = doubles(given).to_numpy(zero_copy_only=False)
+            what, fix = "negative, missing or huge weights", "A weight is a number from 0 to 1e30."
+            refuse_rows(schema.weight, what, fix, ~((weights >= 0) & (weights <= 1e30)), given)
+        return np.column_stack([features, weights.astype(np.float32)])
+
+
+def sample_times(builder: Builder, _: int, spans: list[Span], rows: int) -> dict[str, Any]:
+    """The sample depends on the rows' content alone, and is all of them in a small table."""
+    reader, sample = _EdgeReader(builder, None, None), list[float]()
+    for src, dst, _roles, _values, times in reader.read(spans):
+        assert times is not None
+        draws = pair_keys(src.keys[:, 0] + dst.keys[:, 0], times.view(np.uint64))
+        sample += times[draws % -(-rows // _SAMPLED_TIMES) == 0].tolist()
+    return {"files": [], "problems": merge_problems(reader.problems), "times": sample}
+
+
+def cuts_of(times: Sequence[float]) -> list[float]:
+    return np.quantile(times or [0], np.cumsum(SHARES)[:2] / sum(SHARES), method="higher").tolist()
 
 
 def add_unknown_nodes(
-    builder: Builder, task: int, spans: list[Span], stage: str, nodes: int
+    builder: Builder, task: int, spans: list[Span], nodes: Listing | None, cuts: Cuts
 ) -> dict[str, Any]:
-    """Spills a node with zero vectors and null scalars for each id that only the edges name."""
+    """Spills each id that only the edges name. In a link task it is hidden for as long as its edges are."""
     plan = builder.plan
-    layout = plan.schema.features
-    blank = np.repeat([np.nan if c.kind == "number" else 0 for c in layout], [c.width for c in layout])
-    spill, problems = NodeSpill(plan, "added", task), list[Problem]()
-    for ends in _read_edges(builder, spans, IdIndex(builder, stage, nodes), problems):
-        for end in ends:
-            unknown = end.ids.filter(end.ranks == UNKNOWN).unique()
-            for start in range(0, len(unknown), batch_rows(plan)):
-                ids = unknown[start : start + batch_rows(plan)]
+    reader, spill = _EdgeReader(builder, nodes, cuts), RowSpill(plan, "nodes", f"added-{task}")
+    pending: list[list[pa.Array]] = [[] for _ in SPLITS]
+
+    def flush() -> None:
+        for side, arrays in enumerate(pending):
+            for kind in {ids.type for ids in arrays}:  # uint64 may stand beside int64
                 try:
-                    spill.add(ids, np.tile(blank.astype(np.float32), (len(ids), 1)), {})
+                    spill.add_unlisted(
+                        pa.chunked_array(ids for ids in arrays if ids.type == kind).unique(), side
+                    )
                 except BadRows as bad:
-                    problems.append(bad.problem(str(spans[0].file.location), 0))
-    return spill.finish(problems)
+                    reader.problems.append(bad.problem(str(spans[0].file.location), 0))
+            arrays.clear()
+
+    for edges in reader.read(spans):
+        sides = np.maximum(SPLIT_OF_ROLE[edges.roles], 0) * (plan.schema.task == "link")
+        for side, arrays in enumerate(pending):
+            arrays += (
+                end.ids.filter((end.ranks == UNKNOWN) & (sides == side)) for end in (edges.src, edges.dst)
+            )
+        if sum(ids.nbytes for arrays in pending for ids in arrays) > plan.sizes.bucket_bytes // 2:
+            flush()
+    flush()
+    return spill.finish(reader.problems)
 
 
 @kernel
-def _append_pairs(
-    src: Int32s,
-    dst: Int32s,
-    dst_keys: UInt64Rows,
-    count: int,
-    filled: int,
-    pairs: Out[UInt64s],
-    buckets: Out[Int32s],
-) -> int:
+def _entries(
+    src: Int32s, dst: Int32s, roles: Bytes, dst_keys: UInt64Rows, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    entries, buckets = np.empty(len(src), np.uint64), np.empty(len(src), np.int32)
+    filled = 0
     for edge in range(len(src)):
         if src[edge] != dst[edge] and src[edge] != UNKNOWN and dst[edge] != UNKNOWN:
-            pairs[filled] = np.uint64(dst[edge]) << np.uint64(32) | np.uint64(src[edge])
+            entries[filled] = pack(dst[edge], src[edge], roles[edge])
             buckets[filled] = bucket_of(dst_keys[edge, 0], count)
             filled += 1
-    return filled
+    return entries[:filled], buckets[:filled]
 
 
-def scan_edges(builder: Builder, task: int, spans: list[Span], stage: str, nodes: int) -> dict[str, Any]:
-    plan = builder.plan
-    count, room = plan.sizes.buckets, plan.sizes.bucket_bytes // 8
-    pairs, buckets = np.empty(room + 2 * _BATCH_ROWS, np.uint64), np.empty(room + 2 * _BATCH_ROWS, np.int32)
-    files, problems, cleaned, filled = list[str](), list[Problem](), Counter[str](), 0
+def _spill(plan: Plan, name: str, pending: list[pa.RecordBatch]) -> None:
+    batch = pa.concat_batches(pending)
+    pending.clear()
+    write_sections(
+        plan.work / name, batch.drop_columns("bucket"), batch["bucket"].to_numpy(), plan.sizes.buckets
+    )
+
+
+def scan_edges(builder: Builder, task: int, spans: list[Span], nodes: Listing, cuts: Cuts) -> dict[str, Any]:
+    plan, reader = builder.plan, _EdgeReader(builder, nodes, cuts)
+    files, cleaned, pending = list[str](), Counter[str](), list[pa.RecordBatch]()
 
     def flush() -> None:
         files.append(f"edges/{task}-{len(files)}")
-        write_sections(plan.work / files[-1], to_batch({"pair": pairs[:filled]}), buckets[:filled], count)
+        _spill(plan, files[-1], pending)
 
-    for src, dst in _read_edges(builder, spans, IdIndex(builder, stage, nodes), problems):
-        known = np.minimum(src.ranks, dst.ranks) != UNKNOWN
+    for src, dst, roles, values, _ in reader.read(spans):
+        known, loops = np.minimum(src.ranks, dst.ranks) != UNKNOWN, src.ranks == dst.ranks
         cleaned["dropped_edges"] += int(np.count_nonzero(~known))
-        cleaned["self_loops"] += int(np.count_nonzero(known & (src.ranks == dst.ranks)))
-        filled = _append_pairs(src.ranks, dst.ranks, dst.keys, count, filled, pairs, buckets)
-        if not plan.data.directed:
-            filled = _append_pairs(dst.ranks, src.ranks, src.keys, count, filled, pairs, buckets)
-        if filled >= room:
+        cleaned["self_loops"] += int(np.count_nonzero(known & loops))
+        kept = {"values": values[known & ~loops]} if values.shape[1] else {}
+        for first, second in [(src, dst)] if plan.data.directed else [(src, dst), (dst, src)]:
+            entries, buckets = _entries(first.ranks, second.ranks, roles, second.keys, plan.sizes.buckets)
+            pending.append(to_batch({"entry": entries, "bucket": buckets, **kept}))
+        if sum(batch.nbytes for batch in pending) >= plan.sizes.bucket_bytes:
             flush()
-            filled = 0
-    if filled:
+    if pending:
         flush()
-    return {"files": files, "problems": merge_problems(problems), "cleaned": cleaned}
-
-
-@kernel
-def _merge_repeats(pairs: UInt64s, first_rank: int, degrees: Out[Int64s], neighbors: Out[Int32s]) -> int:
-    count = 0
-    for index in range(len(pairs)):
-        if index == 0 or pairs[index] != pairs[index - 1]:
-            degrees[np.int64(pairs[index] >> np.uint64(32)) - first_rank] += 1
-            neighbors[count] = np.int32(pairs[index] & np.uint64(0xFFFFFFFF))
-            count += 1
-    return count
-
-
-def sort_edges(builder: Builder, bucket: int, files: Sequence[str], ranks: range) -> dict[str, int]:
-    sections = [read_section(file, bucket)["pair"].to_numpy() for file in builder.plan.files(files)]
-    pairs = np.concatenate([np.empty(0, np.uint64), *sections])
-    del sections
-    pairs.sort()
-    offsets, neighbors = np.zeros(len(ranks) + 1, np.int64), np.empty(len(pairs), np.int32)
-    count = _merge_repeats(pairs, ranks.start, offsets[1:], neighbors)
-    rows = Ragged(offsets.cumsum(), neighbors[:count])
-    write_sections(builder.plan.file("rows", bucket), to_batch({"neighbors": rows}))
-    return {"edges": count}
+    return {"files": files, "problems": merge_problems(reader.problems), "cleaned": cleaned}

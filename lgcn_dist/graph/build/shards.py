@@ -1,7 +1,6 @@
 """The last passes: each bucket is dealt out to the shards, and each shard joins its pieces."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,30 +8,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lgcn_dist.graph.arrays import ArrayWriter, map_array
 from lgcn_dist.graph.build.builder import Builder
+from lgcn_dist.graph.build.id_index import Listing
 from lgcn_dist.graph.build.moments import Moments
+from lgcn_dist.graph.build.partition import node_numbers
 from lgcn_dist.graph.build.plan import Plan
-from lgcn_dist.graph.build.spill import (
-    read_section,
-    read_sections,
-    to_batch,
-    to_matrix,
-    to_ragged,
-    write_sections,
-)
-from lgcn_dist.graph.manifest import TRAINING_NODES, Label, ShardInfo, shard_folder
+from lgcn_dist.graph.build.spill import read_section, to_batch, to_matrix, to_ragged, write_sections
+from lgcn_dist.graph.build.whole_graphs import graph_pieces
+from lgcn_dist.graph.build.writers import ArrayWriters
+from lgcn_dist.graph.manifest import TRAINING_EXAMPLES, Label, ShardInfo, in_view, shard_folder
 from lgcn_dist.graph.sparse import to_dense, to_sparse
-from lgcn_dist.ops.rows import Column, Ragged
-from lgcn_dist.tables.labels import TRAIN
+from lgcn_dist.ops.rows import Column, Ragged, as_floats, offsets_of
+from lgcn_dist.tables.splits import TRAIN
 
 
 @dataclass(frozen=True)
 class Findings:
     """What the earlier passes found."""
 
-    key_stage: str
-    node_files: Sequence[str]
+    nodes: Listing
+    graphs: Listing | None
     classes: Sequence[Label]
     vocabularies: Sequence[Sequence[str]]
     sparse: bool
@@ -43,6 +38,19 @@ def _codes(values: pa.Array, known: Sequence[Any]) -> np.ndarray:
     return pc.index_in(values, pa.array(known, values.type)).fill_null(-1).to_numpy()
 
 
+def _stored_labels(labels: pa.Array, classes: Sequence[Label]) -> Column:
+    if pa.types.is_large_list(labels.type):
+        return Ragged(
+            offsets_of(pc.list_value_length(labels).fill_null(0).to_numpy()),
+            _codes(labels.flatten(), classes),
+        )
+    return (
+        labels.to_numpy(zero_copy_only=False)
+        if pa.types.is_floating(labels.type)
+        else _codes(labels, classes)
+    )
+
+
 def _dense_type(plan: Plan) -> type[np.floating]:
     return np.float16 if plan.data.precision == "fp16" else np.float32
 
@@ -51,82 +59,120 @@ def _stored_numbers(spilled: pa.Array, plan: Plan, sparse: bool) -> Column:
     if plan.sizes.spills_sparse and sparse:
         return to_ragged(spilled)
     if plan.sizes.spills_sparse:
-        matrix = to_dense(to_ragged(spilled), plan.schema.width)
+        matrix = to_dense(to_ragged(spilled), plan.schema.nodes.width)
     else:
         matrix = to_matrix(spilled, np.float32)
     return to_sparse(matrix) if sparse else matrix.astype(_dense_type(plan), copy=False)
 
 
-def deal_bucket(builder: Builder, bucket: int, ranks: range, found: Findings) -> bool:
-    plan = builder.plan
-    order = read_section(plan.file(found.key_stage, bucket))["order"]
-    nodes = read_sections(plan.files(found.node_files), bucket).drop_columns("key").take(order)
-    # A row's neighbours stay in the order of their ranks, so sums are the same for any number of shards.
-    neighbors, shards = to_ragged(read_section(plan.file("rows", bucket))["neighbors"]), None
-    if plan.partitions > 1:
-        path = builder.scratch.local_copy(plan.file("partition"))
-        node_of_rank = map_array(path, np.int32, (found.bounds[-1],))
-        neighbors = Ragged(neighbors.offsets, node_of_rank[neighbors.values])
-        shards = np.searchsorted(found.bounds[1:], node_of_rank[ranks.start : ranks.stop], "right").astype(
-            np.int32
-        )
-
-    columns = {
-        "id": nodes["id"],
-        "label": _codes(nodes["label"], found.classes),
-        "split": nodes["split"],
-        "degree": np.diff(neighbors.offsets).astype(np.float32),
-        "neighbors": neighbors,
-    }
-    if plan.schema.width:
+def _node_columns(plan: Plan, nodes: pa.RecordBatch, found: Findings) -> dict[str, Any]:
+    schema = plan.schema.nodes
+    columns = {name: nodes[name] for name in ("id", "split", "side")}
+    if plan.schema.task == "node":
+        columns["label"] = _stored_labels(nodes["label"], found.classes)
+    if plan.schema.task == "link":
+        columns["key"] = nodes["key"]
+    if schema.width:
         columns["numbers"] = _stored_numbers(nodes["numbers"], plan, found.sparse)
-    if plan.schema.categories:
-        pairs = zip(plan.schema.categories, found.vocabularies, strict=True)
+    if schema.categories:
+        pairs = zip(schema.categories, found.vocabularies, strict=True)
         columns["categories"] = np.stack(
             [_codes(nodes[f"category:{name}"], known) for name, known in pairs], 1
         )
-    write_sections(plan.file("dealt", bucket), to_batch(columns), shards, plan.partitions)
+    return columns
+
+
+def deal_bucket(builder: Builder, bucket: int, found: Findings) -> bool:
+    plan, ranks = builder.plan, found.nodes.ranks[bucket]
+    columns = _node_columns(plan, found.nodes.rows(plan, bucket), found)
+    edges, shards = _columns(read_section(plan.file("rows", bucket)), plan), None
+    if plan.partitions > 1:
+        numbers = node_numbers(builder, found.nodes.count)
+        shards = np.searchsorted(found.bounds[1:], numbers[ranks.start : ranks.stop], "right").astype(
+            np.int32
+        )
+        # A row's neighbours stay in the order of their ranks, so sums are the same for any number of shards.
+        edges = {
+            name: Ragged(offsets, numbers[values] if values.dtype == np.int32 else values)
+            for name, (offsets, values) in edges.items()
+        }
+    for view in plan.views:
+        columns[in_view("degree", view)] = np.diff(edges[in_view("neighbors", view)][0]).astype(np.float32)
+        if plan.schema.edges.weighted:
+            values = Ragged(*edges[in_view("edge_values", view)])
+            sums = np.bincount(values.row_of_values(), as_floats(values.values)[:, -1], len(ranks))
+            columns[in_view("strength", view)] = sums.astype(np.float32)
+    write_sections(plan.file("dealt", bucket), to_batch(columns | edges), shards, plan.partitions)
     return True
 
 
-def _columns(piece: pa.RecordBatch, plan: Plan) -> Iterator[tuple[str, Column]]:
-    for name, array in zip(piece.schema.names, piece.columns, strict=True):
-        if pa.types.is_fixed_size_binary(array.type):
-            yield name, to_matrix(array, np.int32 if name == "categories" else _dense_type(plan))
-        else:
-            yield name, array.to_numpy() if pa.types.is_primitive(array.type) else to_ragged(array)
+def _column(name: str, array: pa.Array, plan: Plan) -> Column:
+    if pa.types.is_fixed_size_binary(array.type):
+        return to_matrix(array, {"categories": np.int32, "key": np.uint64}.get(name, _dense_type(plan)))
+    return array.to_numpy() if pa.types.is_primitive(array.type) else to_ragged(array)
 
 
-def write_shard(builder: Builder, shard: int, nodes: range) -> dict[str, Any]:
-    plan = builder.plan
-    writers: dict[str, ArrayWriter] = {}
-    moments, cut_edges = Moments(plan.schema.width), 0
-    with ExitStack() as files:
+def _columns(piece: pa.RecordBatch, plan: Plan) -> dict[str, Column]:
+    return {name: _column(name, piece[name], plan) for name in piece.schema.names}
 
-        def writer(name: str) -> ArrayWriter:
-            if name not in writers:
-                writers[name] = files.enter_context(ArrayWriter(shard_folder(plan.graph, shard) / name))
-            return writers[name]
 
+def _as_pairs(rows: Column, first_node: int) -> np.ndarray:
+    """From a list for each destination to rows that are read by position."""
+    assert isinstance(rows, Ragged)
+    if rows.values.dtype != np.int32:
+        return as_floats(rows.values)
+    return np.column_stack([rows.values, rows.row_of_values() + np.int32(first_node)])
+
+
+def _training_examples(splits: Column, first: int) -> dict[str, Column]:
+    return {TRAINING_EXAMPLES: (np.flatnonzero(splits == TRAIN) + first).astype(np.int32)}
+
+
+def _write_graphs(builder: Builder, writers: ArrayWriters, own: range, found: Findings) -> None:
+    assert found.graphs
+    for bucket, rows, members in graph_pieces(builder, found.graphs, own, found.nodes.count):
+        graphs = found.graphs.rows(builder.plan, bucket)[rows]
+        columns = {f"graph.{name}": _column(name, graphs[name], builder.plan) for name in ("id", "split")}
+        writers.append(_training_examples(columns["graph.split"], own.start + writers["graph.split"].rows))
+        writers.append(
+            columns | {"graph.label": _stored_labels(graphs["label"], found.classes), "graph.nodes": members}
+        )
+
+
+def write_shard(builder: Builder, shard: int, nodes: range, graphs: range, found: Findings) -> dict[str, Any]:
+    plan, schema = builder.plan, builder.plan.schema
+    moments, edge_moments = Moments(schema.nodes.width), Moments(schema.edges.width)
+    edges = cut_edges = 0
+    with ArrayWriters(shard_folder(plan.graph, shard)) as writers:
         for bucket in range(plan.sizes.buckets):
-            columns = dict(_columns(read_section(plan.file("dealt", bucket), shard), plan))
-            seeds = np.flatnonzero(columns["split"] == TRAIN) + nodes.start + writer("split").rows
-            writer(TRAINING_NODES).append(seeds.astype(np.int32))
-            for name, column in columns.items():
-                if isinstance(column, Ragged):
-                    values = writer(f"{name}.values")
-                    writer(f"{name}.offsets").append(column.offsets[min(bucket, 1) :] + values.rows)
-                    values.append(column.values)
-                else:
-                    writer(name).append(column)
-            if plan.schema.width:
-                moments.add(columns["numbers"])
+            piece = read_section(plan.file("dealt", bucket), shard)
+            columns, first = _columns(piece, plan), nodes.start + writers["split"].rows
+            is_seen = columns.pop("side") == TRAIN
+            seen = columns if np.all(is_seen) else _columns(piece.filter(is_seen), plan)
+            if schema.nodes.width:
+                moments.add(seen["numbers"])
+            if schema.edges.width:
+                edge_moments.add(as_floats(seen[in_view("edge_values", plan.views[0])][1]))
+            neighbors = seen[in_view("neighbors", plan.views[0])][1]
+            edges += len(neighbors)
             if plan.partitions > 1:
-                neighbors = columns["neighbors"][1]
                 cut_edges += int(np.count_nonzero((neighbors < nodes.start) | (neighbors >= nodes.stop)))
 
-    arrays = {name: writer.describe() for name, writer in writers.items()}
-    info = ShardInfo(
-        nodes=len(nodes), edges=writers["neighbors.values"].rows, cut_edges=cut_edges, arrays=arrays
-    )
-    return {"shard": info.model_dump(), "moments": moments.totals.tolist()}
+            if not found.graphs:
+                writers.append(_training_examples(columns["split"], first))
+            pairs = {
+                name: _as_pairs(rows, first) for name, rows in columns.items() if name.startswith("pairs.")
+            }
+            if pairs:  # a training pair's row ends with what hiding it takes from a degree
+                taken = pairs.pop("pairs.taken").view(np.int32)
+                pairs["pairs.train"] = np.hstack([pairs["pairs.train"], taken])
+            writers.append({name: rows for name, rows in columns.items() if name != "pairs.taken"} | pairs)
+        if found.graphs:
+            _write_graphs(builder, writers, graphs, found)
+
+    info = ShardInfo(nodes=len(nodes), edges=edges, cut_edges=cut_edges, arrays=writers.describe())
+    return {
+        "shard": info.model_dump(),
+        "nodes": moments.totals.tolist(),
+        "edges": edge_moments.totals.tolist(),
+    }

@@ -6,14 +6,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from lgcn_dist.ops.rows import Column, Ragged, group_by
+from lgcn_dist.ops.rows import Column, Ragged, as_floats, as_records, group_by
 from lgcn_dist.storage import Location
+from lgcn_dist.tables.values import bytes_of
 
 
 def to_arrow(column: Column | pa.Array) -> pa.Array:
     """A matrix becomes fixed-size binary, whose rows Arrow moves with one copy each."""
     if isinstance(column, Ragged):
-        return pa.LargeListArray.from_arrays(column.offsets, column.values)
+        values = as_floats(column.values) if column.values.dtype.kind == "V" else column.values
+        return pa.LargeListArray.from_arrays(column.offsets, to_arrow(values))
     if isinstance(column, np.ndarray) and column.ndim == 2:
         kind = pa.binary(column.shape[1] * column.itemsize)
         return pa.Array.from_buffers(kind, len(column), [None, pa.py_buffer(np.ascontiguousarray(column))])
@@ -32,11 +34,10 @@ def to_matrix(array: pa.Array, dtype: DTypeLike) -> np.ndarray:
 
 def to_ragged(array: pa.Array) -> Ragged:
     if pa.types.is_large_binary(array.type):
-        _, offsets, text = array.buffers()
-        bounds = np.frombuffer(offsets or bytes(8), np.int64)[array.offset : array.offset + len(array) + 1]
-        return Ragged(bounds - bounds[0], np.frombuffer(text or b"", np.uint8)[bounds[0] : bounds[-1]])
-    bounds = array.offsets.to_numpy() if len(array) else np.zeros(1, np.int64)
-    return Ragged(bounds - bounds[0], array.flatten().to_numpy())
+        return bytes_of(array)
+    bounds, flat = array.offsets.to_numpy() if len(array) else np.zeros(1, np.int64), array.flatten()
+    is_wide = pa.types.is_fixed_size_binary(flat.type)
+    return Ragged(bounds - bounds[0], as_records(to_matrix(flat, np.float32)) if is_wide else flat.to_numpy())
 
 
 def write_sections(

@@ -17,7 +17,7 @@ _OVERRIDE = "Wait for the export to finish, or set data.allow_incomplete=true."
 
 
 def _tables(inputs: Inputs) -> dict[str, Table]:
-    return {table.setting: table for table in vars(inputs).values() if isinstance(table, Table)}
+    return {table.setting: table for table in inputs.tables}
 
 
 def _urls(inputs: Inputs, setting: str) -> list[str]:

@@ -83,7 +83,7 @@ class _Round:
             raise InputError(f"{folder.location} holds models for task={task}. Choose a new output.")
         # The candidate's run shares the model folder's store.
         store = config.data.store or f"{folder.url.rstrip('/')}/{store_of(config).name}"
-        self._inputs = Inputs(config.data.replace(store=store))
+        self._inputs = Inputs(config.replace(data=config.data.replace(store=store)))
         self._input = describe_input(self._inputs)
         self._key = _key(config, self._input.fingerprint)
         self._name = self._head.name_for(f"{claim.number:06d}")
@@ -129,10 +129,10 @@ class _Round:
 
     def _first_model(self, fitted: ModelCard) -> SavedModel:
         if self._current is None:
-            return SavedModel(fitted, b"")
+            return SavedModel(fitted)
         card = with_earlier_classes(fitted, self._head.state.classes)
         warm = warm_start(self._current.model, card) if self._config.retrain.warm_start else None
-        return warm or SavedModel(card, b"")
+        return warm or SavedModel(card)
 
     def _try_candidate(self) -> Record:
         config, current = self._config, self._current

@@ -21,8 +21,13 @@ class Trial:
         self._seating, self._graph, self._seen = seating, graph, seen
 
     def _can_read(self, model: SavedModel) -> bool:
+        manifest, target = self._graph.manifest, model.card.target
+        if target and target.kind != manifest.labels.kind:
+            return False
         with suppress(InputError):
-            model.card.preprocessing.check_fits(self._graph.manifest.features.columns, self._graph.location)
+            model.card.check_fits(
+                manifest.features.columns, manifest.edge_features.columns, self._graph.location
+            )
             return True
         return False
 

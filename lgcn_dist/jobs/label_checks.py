@@ -1,0 +1,66 @@
+"""Whether a graph's labels will do. They are checked once read, and again when it is reused."""
+
+from collections.abc import Callable
+
+from lgcn_dist.config import Config
+from lgcn_dist.errors import InputError
+from lgcn_dist.graph.manifest import LabelInfo, Manifest
+from lgcn_dist.tables.labels import check_meaning, name_column
+
+LabelCheck = Callable[[LabelInfo], None]
+EXAMPLES = {
+    "node": ("data.nodes", "labelled node"),
+    "graph": ("data.graphs", "labelled graph"),
+    "link": ("data.edges", "edge"),
+}
+"""For each task, the table that holds its examples, and what they are called."""
+
+
+def _subject(config: Config) -> str:
+    return name_column(config.data.graphs or config.data.nodes, config.data.columns.label)
+
+
+def meaning_check(config: Config) -> LabelCheck:
+    def check(labels: LabelInfo) -> None:
+        if config.data.target == "auto" and labels.kind == "classes":
+            check_meaning(labels.present("train"), _subject(config))
+
+    return check
+
+
+def _refuse_training(config: Config, found: str) -> InputError:
+    names = config.data.columns
+    columns = [name for name in (config.task != "link" and names.label, names.split, names.timestamp) if name]
+    return InputError(
+        f"{EXAMPLES[config.task][0]}: the training split has {found}. "
+        f"""Check the column{"s" * (len(columns) > 1)} '{"' and '".join(columns)}'."""
+    )
+
+
+def training_check(config: Config) -> LabelCheck:
+    def check(labels: LabelInfo) -> None:
+        if config.task == "link":
+            return
+        meaning_check(config)(labels)
+        present = labels.present("train")
+        if not labels.examples["train"]:
+            raise _refuse_training(config, f"no {EXAMPLES[config.task][1]}")
+        if labels.kind == "classes" and len(present) < 2:
+            raise _refuse_training(
+                config, f"only the label {next(iter(present))!r}, and two classes are needed"
+            )
+        if labels.kind == "multilabel" and not present:
+            raise _refuse_training(config, "only empty lists of labels")
+        if config.data.target_transform and labels.least is not None and labels.least < 0:
+            raise InputError(
+                f"{_subject(config)} has negative values, down to {labels.least:g}, which have no logarithm. "
+                "Leave data.target_transform out."
+            )
+
+    return check
+
+
+def check_examples(config: Config, manifest: Manifest) -> None:
+    """A link task's are known only once its edges are read."""
+    if not manifest.split_size("train"):
+        raise _refuse_training(config, f"no {EXAMPLES[config.task][1]}")

@@ -1,0 +1,163 @@
+"""What a node or a graph is labelled with: one class, several, or a quantity."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from lgcn_dist.graph.manifest import Label
+from lgcn_dist.ops.rows import Column, Ragged, offsets_of
+from lgcn_dist.tables.predictions import vectors
+from lgcn_dist.tables.values import given_back
+from lgcn_dist.tasks.scores import Tally, class_scores, error_scores, label_scores
+from lgcn_dist.tasks.target_card import TargetCard
+
+_TRANSFORMS = {"plain": (np.positive, np.positive), "log": (np.log, np.exp), "log1p": (np.log1p, np.expm1)}
+_LARGEST_EXPONENT = 300.0
+
+
+class Target(ABC):
+    """`stored` are labels as a graph holds them, and `output` is the model's, on the CPU in float32."""
+
+    def __init__(self, card: TargetCard, classes: Sequence[Label], graph_classes: Sequence[Label]) -> None:
+        self._card, self._known = card, len(classes)
+        self._classes = given_back(pa.array(classes), card.label_type)
+        # The graph's other classes are numbered after the model's, so they are never predicted.
+        self._number_of = numbers = {label: number for number, label in enumerate(classes)}
+        self._numbers = np.array(
+            [numbers.setdefault(label, len(numbers)) for label in graph_classes], np.int64
+        )
+
+    def no_output(self) -> Tensor:
+        return torch.empty(0, max(1, self._known))
+
+    @abstractmethod
+    def encode(self, stored: Column) -> Tensor: ...
+
+    @abstractmethod
+    def loss_sum(self, output: Tensor, targets: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def tally(self, stored: Column, output: Tensor) -> Tally: ...
+
+    @abstractmethod
+    def columns(self, output: Tensor) -> dict[str, pa.Array]: ...
+
+
+def _total(losses: Tensor) -> float:
+    return float(losses.sum(dtype=torch.float64))
+
+
+class Classes(Target):
+    def encode(self, stored: Column) -> Tensor:
+        return torch.from_numpy(self._numbers[stored])
+
+    def loss_sum(self, output: Tensor, targets: Tensor) -> Tensor:
+        losses = cross_entropy(output, targets, reduction="none")
+        if (rare := self._card.rare) is None:
+            return losses.sum()
+        # Both classes then weigh the same in all, and an example weighs one on average.
+        weight = self._card.rare_weight
+        return losses @ torch.where(targets == self._number_of[rare], weight, 1.0) * (1 + 1 / weight) / 2
+
+    def _logits(self, output: Tensor) -> Tensor:
+        if self._card.rare is not None:
+            output = output.clone()
+            output[:, self._number_of[self._card.rare]] -= math.log(self._card.rare_weight)
+        return output
+
+    def tally(self, stored: Column, output: Tensor) -> Tally:
+        targets, logits = self.encode(stored), self._logits(output)
+        known, actual, predicted = targets < self._known, targets.numpy(), logits.argmax(1).numpy()
+        groups = (actual, predicted, actual[actual == predicted])
+        sums = {
+            "counts": np.stack([np.bincount(group, minlength=len(self._number_of)) for group in groups]),
+            "loss": _total(cross_entropy(logits[known], targets[known], reduction="none")),
+            "known": int(known.sum()),
+        }
+        if self._card.positive is None:
+            return Tally(class_scores, len(actual), sums)
+        positive = self._number_of[self._card.positive]
+        chance, is_positive = logits.softmax(1)[:, positive].numpy(), actual == positive
+        ranked = {"positives": (chance[is_positive],), "negatives": (chance[~is_positive],)}
+        return Tally(class_scores, len(actual), sums, ranked)
+
+    def columns(self, output: Tensor) -> dict[str, pa.Array]:
+        logits = self._logits(output)
+        return {
+            "prediction": self._classes.take(logits.argmax(1).numpy()),
+            "probabilities": vectors(logits.softmax(1).numpy()),
+        }
+
+
+class MultiLabel(Target):
+    def _flags(self, stored: Column) -> np.ndarray:
+        assert isinstance(stored, Ragged)
+        flags = np.zeros((len(stored.offsets) - 1, len(self._number_of)), bool)
+        flags[stored.row_of_values(), self._numbers[stored.values]] = True
+        return flags
+
+    def encode(self, stored: Column) -> Tensor:
+        return torch.from_numpy(self._flags(stored)[:, : self._known].astype(np.float32))
+
+    def loss_sum(self, output: Tensor, targets: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(output, targets, reduction="sum")
+
+    def tally(self, stored: Column, output: Tensor) -> Tally:
+        actual = self._flags(stored)
+        predicted = np.pad(output.numpy() > 0, ((0, 0), (0, actual.shape[1] - self._known)))
+        counts = np.stack([flags.sum(axis=0) for flags in (actual, predicted, actual & predicted)])
+        losses = binary_cross_entropy_with_logits(output, self.encode(stored), reduction="none")
+        return Tally(label_scores, len(actual), {"counts": counts, "loss": _total(losses)})
+
+    def columns(self, output: Tensor) -> dict[str, pa.Array]:
+        applies = output.numpy() > 0
+        offsets, labels = (
+            offsets_of(applies.sum(axis=1)).astype(np.int32),
+            self._classes.take(applies.nonzero()[1]),
+        )
+        return {
+            "prediction": pa.ListArray.from_arrays(offsets, labels),
+            "probabilities": vectors(output.sigmoid().numpy()),
+        }
+
+
+class Regression(Target):
+    def encode(self, stored: Column) -> Tensor:
+        card, labels = self._card, np.asarray(stored)
+        if card.transform != "plain":
+            labels = np.where(labels > 0, labels, card.least)
+        scaled = (_TRANSFORMS[card.transform][0](labels) - card.shift) / card.scale
+        return torch.from_numpy(scaled.astype(np.float32))
+
+    def _in_units(self, output: Tensor) -> np.ndarray:
+        card = self._card
+        values = output[:, 0].double().numpy() * card.scale + card.shift
+        return _TRANSFORMS[card.transform][1](
+            values if card.transform == "plain" else values.clip(max=_LARGEST_EXPONENT)
+        )
+
+    def loss_sum(self, output: Tensor, targets: Tensor) -> Tensor:
+        return (output[:, 0] - targets).square().sum()
+
+    def tally(self, stored: Column, output: Tensor) -> Tally:
+        # Without a typical label taken off, the squares of large ones would drown their variation.
+        errors, centred = self._in_units(output) - stored, stored - self._in_units(torch.zeros(1, 1))
+        sums = {
+            "squared": errors @ errors,
+            "absolute": np.abs(errors).sum(),
+            "moments": np.array([centred.sum(), centred @ centred]),
+            "loss": _total((output[:, 0] - self.encode(stored)).square()),
+        }
+        return Tally(error_scores, len(errors), sums)
+
+    def columns(self, output: Tensor) -> dict[str, pa.Array]:
+        return {"prediction": pa.array(self._in_units(output))}
+
+
+TARGETS: dict[str, type[Target]] = {"classes": Classes, "multilabel": MultiLabel, "regression": Regression}

@@ -1,0 +1,86 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import lgcn_dist
+from lgcn_dist.graph.build import plan
+from tests.graphs import matrix_of, prepared, reading, with_column
+from tests.task_tables import graph_tables, predicted, written
+
+TABLES = graph_tables()
+GRAPH = {"task": "graph", "train.steps": 10}
+
+
+@pytest.mark.parametrize("partitions", [1, 4, 200])
+def test_each_graph_is_whole_in_one_shard(tmp_path, monkeypatch, partitions):
+    monkeypatch.setattr(plan, "_LARGEST_BUCKET", 20_000)
+    graph = prepared(written(tmp_path, TABLES), GRAPH, {"output": tmp_path, "data.partitions": partitions})
+    with reading(graph) as reader:
+        rows = np.arange(120, dtype=np.int32)
+        members, graph_ids = reader.read_ragged("graph.nodes", rows), np.array(reader.ids(rows, "graph.id"))
+        owners = np.array(TABLES["nodes"].sort_by("id")["graph_id"])[reader.ids(members.values)]
+        shard_of_graph = np.searchsorted(reader.bounds_of("graph.id"), members.row_of_values(), "right")
+    assert sorted(members.values) == list(range(len(TABLES["nodes"])))
+    np.testing.assert_array_equal(owners, graph_ids[members.row_of_values()])
+    np.testing.assert_array_equal(
+        np.searchsorted(graph.manifest.bounds, members.values, "right"), shard_of_graph
+    )
+    assert graph.manifest.edge_cut == 0
+
+
+def test_new_graphs_need_no_graphs_table(tmp_path):
+    lgcn_dist.train(written(tmp_path, TABLES), GRAPH, output=tmp_path)
+    lgcn_dist.predict(tmp_path, output=tmp_path / "own")
+    named = with_column(
+        TABLES["nodes"], "graph_id", [f"mol-{n:03d}" for n in TABLES["nodes"]["graph_id"].to_pylist()]
+    )
+    lgcn_dist.predict(
+        tmp_path, written(tmp_path / "new", TABLES, nodes=named, graphs=None), output=tmp_path / "out"
+    )
+    own, new = predicted(tmp_path / "own"), predicted(tmp_path / "out")
+    assert new["graph_id"].to_pylist() == [f"mol-{n:03d}" for n in range(120)]
+    np.testing.assert_allclose(matrix_of(new["probabilities"]), matrix_of(own["probabilities"]), atol=1e-5)
+
+
+def test_graphs_without_features_are_told_apart_by_degrees(tmp_path):
+    is_ring = np.arange(120) % 2 == 0
+    nodes = TABLES["nodes"].sort_by("id").drop_columns("features")
+    edges = TABLES["edges"].filter(is_ring[np.array(nodes["graph_id"])[TABLES["edges"]["src"]]])
+    graphs = pa.concat_tables(
+        [
+            with_column(TABLES["graphs"], "label", is_ring),
+            pa.table({"graph_id": [999], "split": ["train"], "label": [False]}),
+        ]
+    )
+    data = written(tmp_path, {"nodes": nodes, "edges": edges, "graphs": graphs})
+    assert (
+        lgcn_dist.train(data, GRAPH, "train.steps=40", "model.readout=max", output=tmp_path)["test"][
+            "roc_auc"
+        ]
+        == 1
+    )
+    assert lgcn_dist.prepare(data, GRAPH, output=tmp_path)["cleaned"]["empty_graphs"] == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "setting", "message"),
+    [
+        (
+            {"graphs": TABLES["graphs"][1:]},
+            "seed=0",
+            r"'graph_id' has ids of unknown graphs in \d rows \(such as 0\)",
+        ),
+        (
+            {"graphs": pa.concat_tables([TABLES["graphs"]] * 2)},
+            "seed=0",
+            "a graph that is listed twice in 120 rows",
+        ),
+        ({"edges": pa.table({"src": [0], "dst": [500]})}, "seed=0", "edges to another graph in 1 row"),
+        ({"graphs": None}, "seed=0", "data.graphs is not set"),
+        ({}, "task=node", "data.graphs is for task=graph"),
+        ({}, "sampler.fanout=5", "takes each graph whole"),
+    ],
+)
+def test_tables_that_do_not_agree_are_refused(tmp_path, changes, setting, message):
+    with pytest.raises(lgcn_dist.InputError, match=message):
+        lgcn_dist.train(written(tmp_path, TABLES, **changes), GRAPH, setting, output=tmp_path)
