@@ -120,7 +120,6 @@ def test_wrong_settings_in_a_config_file(form, text, tmp_path):
     assert run("train", tmp_path / "job.yaml") == 2
 
 
-@pytest.mark.xfail(reason="PyYAML quotes a piece of the line, which `redact` cannot recognise as a URL")
 def test_a_config_file_that_is_not_yaml(tmp_path):
     for form in URLS.values():
         (tmp_path / "job.yaml").write_text(f"output: {form.format(host='127.0.0.1', name='a')}: x")

@@ -57,7 +57,11 @@ def _parse_yaml(text: str | bytes, origin: object) -> Any:
     try:
         return yaml.load(text, _TextLoader)
     except yaml.YAMLError as error:
-        raise InputError(redact(f"{origin} is not valid YAML: {error}")) from None
+        # PyYAML's own text quotes a piece of the line, in which a secret cannot be recognised.
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or getattr(error, "reason", "")
+        raise InputError(redact(f"{origin} is not valid YAML: {problem}{where}.")) from None
 
 
 def _read_source(source: Source) -> tuple[Mapping[str, Any], Location | None]:

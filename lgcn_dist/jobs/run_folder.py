@@ -97,6 +97,8 @@ class RunFolder:
             self._status,
         )
         present = set(self.location.names())
+        if "models.json" in present:
+            raise InputError(f"output: {self.location} is a model folder. Use `retrain`, or another folder.")
         clashes = present & {file.name for file in own}
         if clashes and CLAIMS not in present and self.record() is None:
             raise InputError(

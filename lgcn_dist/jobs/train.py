@@ -6,6 +6,7 @@ from lgcn_dist.config import Config
 from lgcn_dist.errors import InputError
 from lgcn_dist.jobs.defaults import bounds_of, schedule_of, settle_defaults
 from lgcn_dist.jobs.driver import Driver
+from lgcn_dist.jobs.graph_uses import GraphUses
 from lgcn_dist.jobs.label_checks import check_examples, training_check
 from lgcn_dist.jobs.prepare import ensure_graph, store_of
 from lgcn_dist.jobs.resume import plan_resume, reporting_refusal
@@ -43,7 +44,10 @@ def train(config: Config, start: Start = _cold) -> TrainResult:
             # Whoever held the claim before may have moved the run on.
             settled, found = plan_resume(run, config, inputs.fingerprint)
             if not isinstance(found, dict):
-                with run.reporting_status(claim):
+                with (
+                    run.reporting_status(claim),
+                    GraphUses(config).reading(inputs.fingerprint, for_model_folder=False),
+                ):
                     return _train(settled, inputs, run, claim, start)
     run.report_if_idle(None)
     log.info("%s is already trained", run.location)

@@ -19,13 +19,16 @@ from lgcn_dist.errors import InputError
 
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
 _S3_ATTEMPTS = 9  # with pauses that double up to 20 s
-_URL_PASSWORD = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@")
-_URL_QUERY = re.compile(r"(://[^\s?]*)\?\S*=[^\s'\"]*")
+# A password may hold a slash, which a port and a path with an @ in it are told from by the port's digits.
+_URL_PASSWORD = re.compile(
+    r"(?<=://)[^/\s]*:(?!\d+/)[^\s@]*@(?:[^/\s]*@)?|(?:(?<=http://)|(?<=https://))[^/\s]*@"
+)
+_URL_QUERY = re.compile(r"(://[^\s?]*)\?\S*=[^\s'\"]*|(https?://[^?'\"\n]*)\?[^\s'\"]+")
 
 
 def redact(text: str) -> str:
     """Removes passwords and signed queries from the URLs in `text`."""
-    return _URL_QUERY.sub(r"\1", _URL_PASSWORD.sub("", text))
+    return _URL_QUERY.sub(r"\1\2", _URL_PASSWORD.sub("", text))
 
 
 def as_json(value: Any) -> bytes:
@@ -209,6 +212,8 @@ class Location:
 
     def require_folder(self, setting: str) -> None:
         """Refuses a place where no folder can be written."""
+        if "http" in self.fs.protocol:
+            raise InputError(f"{setting}: {self} can only be read. Name a folder that can be written.")
         if "s3" in self.fs.protocol:
             self._require_bucket(setting)
         if self.fs.isfile(self.path):

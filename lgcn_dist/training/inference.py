@@ -142,7 +142,9 @@ class Inference:
         subgraph = bfs(graph, nodes, Bounds([None]))
         columns = graph.read([state, _DEGREE, "degree"], subgraph.n_id)
         x, degree, count = (torch.from_numpy(column).to(self._seat.device) for column in columns)
-        (block,) = blocks_of(subgraph, NodeInputs(x, degree[:, 0], count), self._encoder)
+        (block,) = blocks_of(
+            subgraph, NodeInputs(x, degree[:, 0], count), self._encoder.edges(subgraph.values)
+        )
         return x, x[: len(nodes)], block
 
     def _costs(self, number: int) -> tuple[int, int]:

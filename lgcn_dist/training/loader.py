@@ -31,12 +31,14 @@ class Batch(NamedTuple):
     targets: Tensor
 
 
-def blocks_of(subgraph: Subgraph, inputs: NodeInputs, encoder: Encoder) -> list[Block]:
+def blocks_of(
+    subgraph: Subgraph, inputs: NodeInputs, values: Sequence[Tensor | None] = (None, None)
+) -> list[Block]:
     """One for each layer, first layer first. Each computes only the nodes that the next one needs."""
     # What arrives through Ray is read-only, which torch does not support.
     arrays = (np.require(array, requirements="W") for array in (subgraph.indptr, subgraph.indices))
     indptr, indices = (torch.from_numpy(array).to(inputs.degree.device) for array in arrays)
-    values, blocks = encoder.edges(subgraph.values), []
+    blocks = []
     for src, dst in zip(subgraph.within[:0:-1], subgraph.within[-2::-1], strict=True):
         edges = subgraph.indptr[dst]
         degrees = inputs.degree[:src], inputs.degree[:dst], inputs.neighbors[:dst]
@@ -62,7 +64,11 @@ class Batcher:
             part.to(inputs.degree.device) for part in (*seeds.head_inputs, seeds.targets)
         )
         return Batch(
-            subgraph.n_id, inputs.x, blocks_of(subgraph, inputs, self._encoder), tuple(head_inputs), targets
+            subgraph.n_id,
+            inputs.x,
+            blocks_of(subgraph, inputs, self._encoder.edges(subgraph.values)),
+            tuple(head_inputs),
+            targets,
         )
 
     def empty(self, depth: int) -> Batch:

@@ -27,12 +27,16 @@ def with_earlier_classes(card: ModelCard, earlier: list[Label]) -> ModelCard:
     return card.model_copy(update={"classes": _appended(earlier, card.classes)})
 
 
-def _extended(old: Preprocessing, new: Preprocessing) -> Preprocessing:
-    old_shift, old_scale, shift, scale = map(np.array, (old.shift, old.scale, new.shift, new.scale))
-    is_stale = (scale > 0) & (
+def _is_stale(old_shift: Any, old_scale: Any, shift: Any, scale: Any) -> Any:
+    return (scale > 0) & (
         (np.maximum(scale, old_scale) > _STALE_SCALING * np.minimum(scale, old_scale))
         | (abs(shift - old_shift) * scale > _STALE_SCALING)
     )
+
+
+def _extended(old: Preprocessing, new: Preprocessing) -> Preprocessing:
+    old_shift, old_scale, shift, scale = map(np.array, (old.shift, old.scale, new.shift, new.scale))
+    is_stale = _is_stale(old_shift, old_scale, shift, scale)
     return new.model_copy(
         update={
             "shift": np.where(is_stale, shift, old_shift).tolist(),
@@ -88,6 +92,12 @@ def warm_start(earlier: SavedModel, card: ModelCard) -> SavedModel | None:
     if reads(old) != reads(card):
         return None
     card = card.model_copy(update={"preprocessing": _extended(old.preprocessing, card.preprocessing)})
+    if (
+        (then := old.target)
+        and (now := card.target)
+        and not _is_stale(then.shift, 1 / then.scale, now.shift, 1 / now.scale)
+    ):
+        card.target = now.model_copy(update={"shift": then.shift, "scale": then.scale})
     # One thing changes at a time, so an axis that grows is known to be the inputs' or the classes'.
     same_sizes = card.model_copy(update={"preprocessing": old.preprocessing, "classes": old.classes})
     more_inputs = card.model_copy(update={"classes": old.classes})

@@ -122,7 +122,7 @@ def test_an_unknown_key_is_refused_with_the_nearest(file, typed, meant):
     ("override", "message"),
     [
         ("model=gcn", "'model' is a group of settings: model.name, "),
-        ("model.name=gnc", "model.name=gnc: should be 'lgcn'"),
+        ("model.name=gnc", "model.name=gnc: should be lgcn, gcn"),
         ("train.steps=0", "train.steps=0: should be greater than or equal to 1."),
         ("train.steps=many", "train.steps=many: should be a valid integer."),
         ("train.steps=null", "train.steps=null: should be a valid integer."),
@@ -130,7 +130,7 @@ def test_an_unknown_key_is_refused_with_the_nearest(file, typed, meant):
         ("train.patience=None", "train.patience=None: should be a valid integer, or 'auto', or null."),
         ("data.directed=maybe", "data.directed=maybe: should be a valid boolean."),
         ("output=", "output=: should not be empty"),
-        ("data.columns.features=[]", "data.columns.features=[]: should not be empty."),
+        ("data.cuts=1,2", "cuts needs the edges' times"),
         ("data.columns.features=[a,a]", "names a column twice"),
         ("data.columns.categorical=zip", "which features does not list"),
         ("data.columns.features=[a,{]", "is not valid YAML"),
@@ -168,8 +168,8 @@ def test_a_password_in_a_url_stays_out_of_messages():
     assert "secret" not in refusal("train.steps=s3://user:secret@bucket/key")
 
 
-def test_cuda_without_a_gpu_is_refused_before_anything_is_written(small_data, tmp_path, monkeypatch):
+def test_cuda_without_a_gpu_is_refused_before_anything_is_prepared(small_data, tmp_path, monkeypatch):
     monkeypatch.setattr(placement, "usable_gpus", lambda: 0)
     with pytest.raises(InputError, match=r"no GPU\. Set cluster\.device=cpu"):
         lgcn_dist.train(small_data, "cluster.device=cuda", output=tmp_path / "run")
-    assert not (tmp_path / "run").exists()
+    assert [path.name for path in tmp_path.glob("run/*")] == ["status.json"]

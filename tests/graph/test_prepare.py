@@ -43,7 +43,7 @@ def test_the_graph_holds_exactly_what_the_tables_say(tmp_path, tiny_buckets, dir
 
 def test_the_memory_budget_and_the_row_groups_change_nothing(tmp_path, small_data, monkeypatch):
     roomy = prepared(small_data, {"output": tmp_path / "a", "data.partitions": 3})
-    data = {key: tmp_path / key for key in small_data}
+    data = {key: tmp_path / f"{key}.parquet" for key in small_data}
     for key, path in data.items():
         pq.write_table(pq.read_table(small_data[key]), path, row_group_size=40)
     monkeypatch.setattr(plan, "_LARGEST_BUCKET", 2048)
@@ -79,7 +79,7 @@ def test_a_second_attempt_reuses_finished_work(tmp_path, small_data, tiny_bucket
     assert not list(tmp_path.rglob("manifest.json"))
 
     unbroken = prepared(settings, {"output": tmp_path / "b"})
-    monkeypatch.setattr(passes, "scan_nodes", None)
+    monkeypatch.setattr(passes, "scan_rows", None)
     assert (
         prepared(settings, {"output": tmp_path / "a"}).manifest.model_dump() == unbroken.manifest.model_dump()
     )

@@ -12,6 +12,7 @@ from scipy.stats import chisquare
 
 from lgcn_dist.nn import GCNLayer
 from lgcn_dist.sampling.bfs import Bounds, bfs
+from lgcn_dist.training.encoder import NodeInputs
 from lgcn_dist.training.loader import blocks_of
 from tests.graphs import make_tables, prepared, reading, write_tables
 
@@ -136,7 +137,8 @@ def test_a_sampled_sum_has_the_scale_of_the_exact_one(star):
 
     def output(bounds, key=0):
         subgraph = bfs(graph, node_of_id[:1], bounds, key)
-        (block,) = blocks_of(subgraph, torch.from_numpy(graph.read_array("degree", subgraph.n_id)))
+        degree = torch.from_numpy(graph.read_array("degree", subgraph.n_id))
+        (block,) = blocks_of(subgraph, NodeInputs(None, degree, degree))
         return layer(x[subgraph.n_id], block).detach()
 
     mean = torch.stack([output(Bounds([2]), key) for key in range(1000)]).mean(0)

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from lgcn_dist.config import Columns
 from lgcn_dist.tables.features import describe_features, read_numbers
 from lgcn_dist.tables.table import Table, read_batches
 from tests.graphs import neighbors_by_id, reading, with_column
@@ -71,7 +70,7 @@ def test_encoded_numbers_are_read_as_features(files, name, column):
     """These files have no column that could be an id, so the feature reader is called alone."""
     file = files / f"{name}.parquet"
     table = Table([str(file)], "data.nodes", False)
-    layout = describe_features(table, Columns(features=[column]))
+    layout = describe_features(table, [column])
     batches = read_batches(table.pieces(table.rows)[0], [column], 100)
     numbers = np.vstack([read_numbers(batch.columns, layout, np.inf) for batch in batches])
     np.testing.assert_array_equal(

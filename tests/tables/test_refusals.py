@@ -29,7 +29,11 @@ def every(column, value, table=NODES):
 
 BAD_NODES = {
     "no id": (NODES.drop_columns("id"), "no column 'id'. It has: features, label, split", "data.columns.id"),
-    "no features": (NODES.drop_columns("features"), "no column 'features'", "data.columns.features=[a,b,c]"),
+    "no features": (
+        NODES.rename_columns(["id", "x", "label", "split"]),
+        "no column 'features'",
+        "data.columns.features=[a,b,c]",
+    ),
     "no label": (NODES.drop_columns("label"), "no column 'label'", "data.columns.label"),
     "no rows": (NODES.slice(0, 0), "has no rows"),
     "two spellings": (NODES.rename_columns(["Id", "features", "ID", "split"]), "any of ['Id', 'ID']"),
@@ -75,7 +79,7 @@ BAD_NODES = {
         "data.target=classes",
     ),
     "fractional labels": (changed(NODES, "label", {4: 0.5}), "'label' has fractions in 1 row (0.5)"),
-    "list labels": (every("label", [0, 1]), "'label' has type list", "must be classes"),
+    "struct labels": (every("label", {"a": 1}), "'label' has type struct", "A label is a class"),
     "labels that are not text": (every("label", b"caf\xe9"), "'label' has bytes that are not UTF-8", "300"),
     "unknown split": (
         changed(NODES, "split", {1: "holdout", 2: "holdout", 3: "trian"}),
