@@ -120,6 +120,12 @@ def rollback(
 
 
 @app.command()
+def tune(settings: Settings = None, as_json: Json = False) -> None:
+    """Search hyper-parameters on validation. Run it again to resume."""
+    _run(lambda: lgcn_dist.tune(*settings or []), as_json)
+
+
+@app.command()
 def evaluate(run: Run, overrides: Overrides = None, as_json: Json = False) -> None:
     """Score a run's best model on its graph, or on another."""
     _run(lambda: lgcn_dist.evaluate(run, *overrides or []), as_json)

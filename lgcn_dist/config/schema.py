@@ -235,6 +235,13 @@ class RetrainConfig(Section):
     warm_start: bool = True
 
 
+class TuneConfig(Section):
+    trials: Count = 30
+    minutes: Annotated[float, Field(gt=0)] | None = None
+    seeds: Count = 1
+    space: Names = []
+
+
 class Config(Section):
     output: Url | None = None
     seed: Annotated[int, Field(ge=0)] = 0
@@ -245,6 +252,8 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     cluster: ClusterConfig = ClusterConfig()
     retrain: RetrainConfig = RetrainConfig()
+    tune: TuneConfig = TuneConfig()
+    track: Annotated[list[Literal["tensorboard", "mlflow"]], BeforeValidator(_as_list)] = []
 
     @model_validator(mode="after")
     def _one_fanout_per_hop(self) -> Self:

@@ -14,6 +14,8 @@ _FREE = (
     "output",
     "cluster.",
     "retrain.",
+    "tune.",
+    "track",
     "train.steps",
     "train.checkpoint_every",
     "data.edges",

@@ -53,6 +53,7 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class Entry:
+    location: Location
     files: dict[str, bytes]
     large: dict[str, StoredFile]
 
@@ -96,7 +97,9 @@ class Series:
         for name in set(older) - set(committed[: keep - 1]):
             (self.folder / name / MANIFEST).remove()
             (self.folder / name).remove()
-        return Entry(dict(files), {name: StoredFile(entry / name, its) for name, its in of_large.items()})
+        return Entry(
+            entry, dict(files), {name: StoredFile(entry / name, its) for name, its in of_large.items()}
+        )
 
     def latest(self) -> Entry | None:
         while True:
@@ -125,4 +128,4 @@ class Series:
         except FileNotFoundError:
             return None
         is_intact &= bool(files) and expected == {file: checksum(content) for file, content in files.items()}
-        return Entry(files, large) if is_intact else None
+        return Entry(location, files, large) if is_intact else None

@@ -25,6 +25,7 @@ from tests.graphs import (
     write_tables,
 )
 from tests.s3 import s3_bucket
+from tests.task_tables import link_tables, predicted, written
 
 NODES, STEPS = 400, 20
 SETTINGS = {
@@ -148,6 +149,21 @@ def test_predictions_equal_those_of_a_single_host(hosts, run, single_host_predic
     assert sum(name.startswith("part-") for name in Location.of(output).names()) == 2
     assert_same_predictions(output, single_host_predictions)
     assert not hosts.scratch_folders()
+
+
+def test_links_with_weights_and_learned_vectors_score_as_on_one_host(hosts, tmp_path):
+    edges = written(tmp_path, link_tables(), nodes=None)
+    link = {"task": "link", "data.nodes": [], "data.columns.weight": "weight"}
+    result, run = lgcn_dist.train(*hosts.settings("links"), link, edges), f"{hosts.bucket}/links"
+    assert result["test"] == pytest.approx(lgcn_dist.evaluate(run)["test"], rel=1e-4)
+    assert result["test"]["roc_auc"] > 0.8
+    for name, cluster in (("here", {}), ("there", {"address": hosts.address})):
+        lgcn_dist.predict(run, output=tmp_path / name, pairs=edges["data.edges"], cluster=cluster)
+    here, there = (
+        predicted(tmp_path / name).sort_by([("src", "ascending"), ("dst", "ascending")])
+        for name in ("here", "there")
+    )
+    np.testing.assert_allclose(there["score"], here["score"], atol=1e-5)
 
 
 def test_a_host_without_a_shard_trains_and_a_failure_leaves_no_scratch(hosts):

@@ -22,6 +22,7 @@ from tests.graphs import (
     with_column,
     write_tables,
 )
+from tests.task_tables import graph_tables, node_tables, written
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SAMPLED = {
@@ -93,9 +94,28 @@ def test_the_workers_gradient_equals_that_of_one_process(tmp_path, workers, trai
         assert together[split] == pytest.approx(alone[split], abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("tables", "settings"),
+    [
+        (graph_tables("regression"), {"task": "graph", "model.name": "mpnn"}),
+        (node_tables("binary"), {"data.inductive": True, "model.node_embedding": 4}),
+    ],
+    ids=["graph regression", "inductive binary with learned vectors"],
+)
+def test_two_workers_train_and_score_like_one(tmp_path, tables, settings):
+    settings = (
+        written(tmp_path, tables) | settings | {"data.partitions": 2, "model.dropout": 0, "train.steps": 3}
+    )
+    alone = lgcn_dist.train(settings, "sampler.batch_size=500", output=tmp_path / "alone")
+    together = lgcn_dist.train(settings, "cluster.workers=2", output=tmp_path / "together")
+    assert together["test"] == pytest.approx(lgcn_dist.evaluate(tmp_path / "together")["test"], rel=1e-5)
+    assert together["test"]["loss"] == pytest.approx(alone["test"]["loss"], rel=1e-3)
+
+
 def test_three_workers_resume_bit_for_bit(small_data, tmp_path):
     """With more than two ranks, the order of the all-reduce's additions matters."""
     settings = {**small_data, **SAMPLED, "cluster.workers": 3, "cluster.samplers": 2, "data.store": tmp_path}
+    settings |= {"model.node_embedding": 4}
     lgcn_dist.train(settings, output=tmp_path / "unbroken")
     lgcn_dist.train(settings, "train.steps=7", output=tmp_path / "resumed")
     lgcn_dist.train(settings, output=tmp_path / "resumed")

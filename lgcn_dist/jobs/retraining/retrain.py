@@ -33,6 +33,8 @@ from lgcn_dist.training.warm_start import warm_start, with_earlier_classes
 _NOT_IN_KEY = (
     "output",
     "cluster.",
+    "tune.",
+    "track",
     "data.edges",
     "data.nodes",
     "data.graphs",
