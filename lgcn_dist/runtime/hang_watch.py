@@ -18,6 +18,7 @@ from lgcn_dist.runtime.vitals import Vitals, end_if_stopped, read_vitals
 # In one timeout. Looks are counted instead of seconds, as the driver may itself have been paused.
 _LOOKS = 5
 _ANSWER_SECONDS = 30
+_START_SECONDS = 120  # nothing can be read of an actor that is starting
 
 
 def _on_node(node: str, function: Callable[..., Any], *args: Any) -> Any:
@@ -76,7 +77,8 @@ class HangWatch:
             for actor, vitals in self._vitals.items()
         )
         self._still_looks = 0 if worked or stopped or not waiting else self._still_looks + 1
-        if self._still_looks >= _LOOKS:
+        allowed = self._timeout if len(processes) == len(actors) else max(self._timeout, _START_SECONDS)
+        if self._still_looks >= _LOOKS * allowed / self._timeout:
             log.warning("No process of the job did any work for cluster.timeout=%g s", self._timeout)
             self._still_looks = 0
             for actor in waiting:

@@ -4,9 +4,11 @@ import re
 from concurrent.futures import Future
 from typing import Any
 
+import ray
 from ray.exceptions import RayError, RayTaskError
 
 from lgcn_dist.errors import LgcnError, Lost
+from lgcn_dist.runtime.cluster import Slot
 
 # A worker may hear of a peer's death before Ray does, and gloo raises a bare RuntimeError.
 _BROKEN_GROUP = re.compile(r"^Dist\w*Error|^RuntimeError.*(gloo/transport|Gloo connect)", re.DOTALL)
@@ -26,13 +28,26 @@ def _gist(error: BaseException) -> str:
     return " ".join(lines)[:400].rstrip(". ")
 
 
+class ActorSlot(Slot):
+    _is_new = True
+
+    def serve(self, recipe: list[Any], method: str, *args: Any) -> Any:
+        """Every call brings the recipe, as Ray does not keep a constructor's references for a restart."""
+        with self._making:
+            if self._is_new and recipe:
+                self._make = ray.get(recipe[0])
+            self._is_new = False
+        return self.call(method, *args)
+
+
 class Actor:
-    def __init__(self, handle: Any, role: str) -> None:
-        self.handle, self.role = handle, role
+    def __init__(self, handle: Any, role: str, recipe: list[Any]) -> None:
+        """`recipe` holds a reference to the slot's `make`, if any. In a list, Ray does not fetch it."""
+        self.handle, self.role, self._recipe = handle, role, recipe
         self.calls: set[Future[Any]] = set()  # those of this process that are unanswered
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Actor, (self.handle, self.role)
+        return Actor, (self.handle, self.role, self._recipe)
 
     def submit(self, method: str, *args: Any) -> Future[Any]:
         future: Future[Any] = Future()
@@ -44,7 +59,7 @@ class Actor:
             else:
                 future.set_result(done.result())
 
-        answer = self.handle.call.remote(method, *args).future()
+        answer = self.handle.serve.remote(self._recipe, method, *args).future()
         self.calls.add(future)
         answer.add_done_callback(pass_on)
         return future

@@ -1,5 +1,6 @@
 """Slots as Ray actors."""
 
+import functools
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -14,14 +15,19 @@ from lgcn_dist.config import ClusterConfig
 from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.handles import Handle
 from lgcn_dist.progress import log
-from lgcn_dist.runtime.cluster import Host, Slot
+from lgcn_dist.runtime.cluster import Host
 from lgcn_dist.runtime.hang_watch import HangWatch
-from lgcn_dist.runtime.ray_actor import Actor
+from lgcn_dist.runtime.ray_actor import Actor, ActorSlot
 
 ROOM_WAIT_SECONDS = 300
 _ROOM_LOOK_SECONDS = 5
 _CLOSE_SECONDS = 10
-_SlotActor: Any = ray.remote(Slot)
+
+
+@functools.cache
+def _slots_for(role: str) -> Any:
+    """Ray names a process after its class, so that `ps` and the dashboard tell the roles apart."""
+    return ray.remote(type(role.title().replace(" ", ""), (ActorSlot,), {}))
 
 
 def _total(resource: str) -> int:
@@ -111,17 +117,17 @@ class RayCluster:
         assert self._group is not None
         place = PlacementGroupSchedulingStrategy(self._group, self._bundle_of_rank[rank])
         options = {"num_cpus": 1, "num_gpus": self._bundle.get("GPU", 0), "scheduling_strategy": place}
-        return self._watched(Actor(_SlotActor.options(**options).remote(), "worker"))
+        return self._watched(Actor(_slots_for("worker").options(**options).remote(), "worker", []))
 
     def spawn(self, role: str, host: int, make: Callable[[], Any], threads: int = 1) -> Handle:
-        slot = _SlotActor.options(
+        slot = _slots_for(role).options(
             num_cpus=0,
             max_concurrency=threads,
             scheduling_strategy=NodeAffinitySchedulingStrategy(self._node_ids[host], soft=False),
             max_restarts=self._config.restarts,
             max_task_retries=-1,  # a finite number is used up while the actor is still starting
         )
-        return self._watched(Actor(slot.remote(make), role))
+        return self._watched(Actor(slot.remote(), role, [ray.put(make)]))
 
     def _watched(self, actor: Actor) -> Actor:
         self._watch.actors.add(actor)
