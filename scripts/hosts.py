@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -87,9 +87,9 @@ class Host:
             raise RuntimeError(f"{self.name}: {' '.join(command)}\n{done.stdout}{done.stderr}")
         return done.stdout
 
-    def start(self, name: str, *command: str) -> subprocess.Popen[bytes]:
+    def start(self, name: str, *command: str, **options: Any) -> subprocess.Popen[bytes]:
         with (self.disk / f"{name}.log").open("ab") as log:
-            return subprocess.Popen(self._on_host(command), stdout=log, stderr=log)
+            return subprocess.Popen(self._on_host(command), **{"stdout": log, "stderr": log} | options)
 
     def bytes_sent(self, network: str) -> int:
         (link,) = (line for line in self._net("dev").splitlines() if line.strip().startswith(f"{network}:"))
@@ -102,6 +102,27 @@ class Host:
 
     def _net(self, table: str) -> str:
         return Path(f"/proc/{self._pid}/net/{table}").read_text()
+
+    def processes(self) -> list[psutil.Process]:
+        """All but the first, which keeps the host in being."""
+        space, found = os.readlink(f"/proc/{self._pid}/ns/pid"), []
+        for process in psutil.process_iter():
+            with suppress(OSError, psutil.NoSuchProcess):
+                if process.pid != self._pid and os.readlink(f"/proc/{process.pid}/ns/pid") == space:
+                    found.append(process)
+        return found
+
+    def power_cycle(self) -> None:
+        """Kills every process with the cables out, so that peers hear nothing of it at first."""
+        ports = [f"{network}-{self.address.rpartition('.')[2]}" for network in NETWORKS]
+        for port in ports:
+            _ip(f"link set {port} nomaster")
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        time.sleep(1)
+        for port, network in zip(ports, NETWORKS, strict=True):
+            _ip(f"link set {port} master {network}")
 
     def kill(self) -> None:
         """Ends every process on the host at once, as a power cut does."""
@@ -123,7 +144,11 @@ def _use_private_settings(folder: Path, count: int) -> None:
     for name, content in (("hosts", names), ("resolv.conf", "nameserver 127.0.0.1\n")):
         (folder / name).write_text(content)
         subprocess.run(["mount", "--bind", folder / name, f"/etc/{name}"], check=True)
-    kept = {name: value for name, value in os.environ.items() if name.startswith(("PATH", "OPENBLAS_"))}
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(("PATH", "PYTHONPATH", "OPENBLAS_"))
+    }
     os.environ.clear()
     os.environ.update(
         kept,
@@ -183,12 +208,28 @@ def start_s3(hosts: list[Host], weed: str, bucket: str) -> None:
     fsspec.filesystem("s3").mkdir(bucket)
 
 
+def start_moto(hosts: list[Host], bucket: str) -> None:
+    """A mock of S3 on the first host, which needs no other program."""
+    hosts[0].start("s3", sys.executable, "-m", "moto.server", "-H", _S3_HOST, "-p", str(_S3_PORT))
+    _wait_for("moto", lambda: _listens(_S3_HOST, _S3_PORT))
+    fsspec.filesystem("s3").mkdir(bucket)
+
+
+def _start_node(host: Host, cpus: int, *options: str) -> None:
+    host.run(
+        *(sys.executable, "-c", _RAY_START, "start", "--node-ip-address", host.address),
+        *(f"--num-cpus={cpus}", f"--object-store-memory={256 << 20}", *options),
+    )
+
+
+def join_ray(host: Host, cpus: int = 1) -> None:
+    _start_node(host, cpus, f"--address={RAY_ADDRESS}")
+
+
 def start_ray(hosts: list[Host], cpus: int = 1) -> None:
     """A node on each host, of which the first is the head."""
-    head = ["--head", f"--port={RAY_ADDRESS.partition(':')[2]}", "--include-dashboard=false"]
-    for host in hosts:
-        host.run(
-            *(sys.executable, "-c", _RAY_START, "start", "--node-ip-address", host.address),
-            *(f"--num-cpus={cpus}", f"--object-store-memory={256 << 20}"),
-            *(head if host is hosts[0] else [f"--address={RAY_ADDRESS}"]),
-        )
+    _start_node(
+        hosts[0], cpus, "--head", f"--port={RAY_ADDRESS.partition(':')[2]}", "--include-dashboard=false"
+    )
+    for host in hosts[1:]:
+        join_ray(host, cpus)

@@ -23,9 +23,8 @@ def _plain_error(error: BaseException, role: str) -> BaseException:
 
 
 def _gist(error: BaseException) -> str:
-    """Ray's indented lines are the actor's ids."""
-    lines = [line for line in str(error).splitlines() if line and not line.startswith("\t")]
-    return " ".join(lines)[:400].rstrip(". ")
+    """The lines after the first hold ids, and causes that Ray has logged already."""
+    return str(error).strip().partition("\n")[0].rstrip(". ")
 
 
 class ActorSlot(Slot):

@@ -2,16 +2,22 @@
 
 import json
 import os
+import re
+import signal
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 import pytest
 
 import lgcn_dist
 from lgcn_dist.errors import Diverged
+from lgcn_dist.jobs.driver import Driver
+from lgcn_dist.runtime.build_pool import BuildPool
 from lgcn_dist.runtime.local_ray import private_environment, ray_home
 from lgcn_dist.storage import Location
 from tests.graphs import (
@@ -40,6 +46,7 @@ class Hosts(NamedTuple):
     address: str
     bucket: str
     disks: list[Path]
+    cluster: Any
 
     def settings(self, output):
         tables = {f"data.{name}": f"{self.bucket}/{name}.parquet" for name in ("nodes", "edges")}
@@ -86,7 +93,7 @@ def hosts(tables, single_host_run, tmp_path_factory):
                 # torch's rendezvous looks up its peers' names, which must not reach a name server.
                 with ray_home(), mock.patch.dict(os.environ, TMPDIR=str(disk), RES_OPTIONS="attempts:0"):
                     cluster.add_node(num_cpus=1, object_store_memory=100 << 20, include_dashboard=False)
-            yield Hosts(cluster.address, bucket, disks)
+            yield Hosts(cluster.address, bucket, disks, cluster)
         finally:
             cluster.shutdown()
 
@@ -192,3 +199,63 @@ def test_the_callers_session_serves_fewer_shards_than_hosts_and_is_left_running(
 def test_more_workers_than_the_cluster_has_room_for_are_refused(hosts):
     with pytest.raises(lgcn_dist.InputError, match="needs 3 CPUs, and the cluster has 2"):
         lgcn_dist.train(*hosts.settings("crowded"), {"cluster.workers": 3})
+
+
+def actors(title):
+    """The processes of this test's own cluster that `ps` shows under the title."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] * "".join(process.cmdline()).startswith(f"ray::{title}")
+    assert found
+    return found
+
+
+def send(number, processes):
+    for process in processes:
+        process.send_signal(number)
+
+
+def with_faults(monkeypatch, faults):
+    """Each fault strikes once, as the run is about to go on from its step."""
+    real = Driver._take_steps
+
+    def take_steps(self):
+        self._steps_per_call = 1
+        faults.pop(self._step, lambda: None)()
+        real(self)
+
+    monkeypatch.setattr(Driver, "_take_steps", take_steps)
+
+
+def test_a_run_outlives_the_loss_of_each_kind_of_actor(hosts, single_host_run, monkeypatch, capfd):
+    run_stage = BuildPool.run
+
+    def kill_builders_then_run(pool, stage, *args):
+        if stage == "Sorting edges":
+            send(signal.SIGKILL, actors("Builder"))
+        return run_stage(pool, stage, *args)
+
+    monkeypatch.setattr(BuildPool, "run", kill_builders_then_run)
+    faults = {
+        1: lambda: send(signal.SIGKILL, actors("Sampler") + actors("ShardServer")),
+        12: lambda: send(signal.SIGKILL, actors("Worker")[1:]),
+        17: lambda: send(signal.SIGSTOP, actors("Worker")[:1]),
+    }
+    with_faults(monkeypatch, faults)
+    settings = {"data.store": f"{hosts.bucket}/faults", "train.checkpoint_every": 5, "cluster.timeout": 5}
+    lgcn_dist.train(*hosts.settings("broken"), settings)
+
+    url, log = f"{hosts.bucket}/broken", capfd.readouterr().err
+    assert re.findall(r"Training lgcn(?: from step (\d+))?:", log) == ["", "10", "15"]
+    assert last_checkpoint(url).weights == last_checkpoint(single_host_run[0]).weights
+    assert [entry["step"] for entry in metrics_of(url)] == [10, 20]
+
+
+def test_fewer_workers_go_on_after_a_host_is_lost(hosts, monkeypatch, capfd):
+    """The last test, since it takes a node away."""
+    (node,) = hosts.cluster.worker_nodes
+    with_faults(monkeypatch, {7: lambda: hosts.cluster.remove_node(node)})
+    settings = {"train.checkpoint_every": 5, "cluster.min_workers": 1}
+    assert lgcn_dist.train(*hosts.settings("shrunk"), settings)["steps"] == STEPS
+    assert "Training lgcn from step 5: workers 1" in capfd.readouterr().err
