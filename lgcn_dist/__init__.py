@@ -21,11 +21,14 @@ if TYPE_CHECKING:
     from lgcn_dist.jobs.dataset import DatasetResult
     from lgcn_dist.jobs.demo import DemoResult
     from lgcn_dist.jobs.evaluate import EvaluateResult
+    from lgcn_dist.jobs.inspect import InspectResult
     from lgcn_dist.jobs.predict import PredictResult
     from lgcn_dist.jobs.prepare import PrepareResult
+    from lgcn_dist.jobs.report import ReportResult
     from lgcn_dist.jobs.retraining.retrain import RetrainResult
     from lgcn_dist.jobs.retraining.rollback import RollbackResult
     from lgcn_dist.jobs.run_folder import TrainResult
+    from lgcn_dist.jobs.tuning.tune import TuneResult
 
 __all__ = [
     "InputError",
@@ -34,11 +37,14 @@ __all__ = [
     "dataset",
     "demo",
     "evaluate",
+    "inspect",
     "predict",
     "prepare",
+    "report",
     "retrain",
     "rollback",
     "train",
+    "tune",
 ]
 
 _Path = str | os.PathLike[str]
@@ -74,6 +80,16 @@ def prepare(*sources: Source, **settings: Any) -> PrepareResult:
     return prepare.prepare(config)
 
 
+def inspect(*sources: Source, **settings: Any) -> InspectResult:
+    """Describes the graph and what is wrong with it."""
+    from lgcn_dist.config import load_config
+
+    config = load_config(*sources, settings)
+    from lgcn_dist.jobs import inspect
+
+    return inspect.inspect(config)
+
+
 def train(*sources: Source, **settings: Any) -> TrainResult:
     """Prepares if needed, trains and evaluates. Goes on with the run that `output` holds, if any."""
     from lgcn_dist.config import load_config
@@ -82,6 +98,16 @@ def train(*sources: Source, **settings: Any) -> TrainResult:
     from lgcn_dist.jobs import train
 
     return train.train(config)
+
+
+def tune(*sources: Source, **settings: Any) -> TuneResult:
+    """Searches settings on validation, and writes the best as `best.yaml` in `output`."""
+    from lgcn_dist.config import load_config
+
+    config = load_config(*sources, settings)
+    from lgcn_dist.jobs.tuning import tune
+
+    return tune.tune(config)
 
 
 def retrain(*sources: Source, **settings: Any) -> RetrainResult:
@@ -123,3 +149,10 @@ def predict(
 
     options = embeddings, overwrite, top_k, None if pairs is None else os.fspath(pairs)
     return predict.predict(os.fspath(run), [*sources, settings], os.fspath(output), *options)
+
+
+def report(run: _Path, *sources: Source, output: _Path | None = None, **settings: Any) -> ReportResult:
+    """Writes one self-contained HTML page about a run or a model folder."""
+    from lgcn_dist.jobs import report
+
+    return report.report(os.fspath(run), [*sources, settings], None if output is None else os.fspath(output))
