@@ -2,6 +2,8 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from lgcn_dist.config import TrainConfig
@@ -10,6 +12,7 @@ from lgcn_dist.graph.manifest import Manifest
 from lgcn_dist.jobs.evaluate import score
 from lgcn_dist.jobs.run_folder import MetricsLog, RunFolder, TrainResult
 from lgcn_dist.jobs.signals import stop_requests
+from lgcn_dist.jobs.tracking.relay import tracking
 from lgcn_dist.progress import log, progress
 from lgcn_dist.runtime.team import Team
 from lgcn_dist.sampling.schedule import Schedule
@@ -20,6 +23,7 @@ from lgcn_dist.training.model_card import ModelCard
 from lgcn_dist.training.reports import StepReport
 
 _LOG_EVERY = 10
+_TIMES = ("data_wait", "step_time", "val_time", "checkpoint_time")  # seconds since the line before
 _SECONDS_BETWEEN_CALLS = 1.0  # how long a request to stop may wait
 
 
@@ -52,6 +56,19 @@ class Driver:
         return self._state.stopped_early or self._step >= self._config.steps
 
     def train(self) -> TrainResult:
+        with tracking(self._run) as self._track:
+            result = self._train()
+            self._track({"step": self._step, "best_val": result["val"], "test": result["test"]})
+        return result
+
+    @contextmanager
+    def _timed(self, name: str) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        seconds: dict[str, Any] = {name: time.monotonic() - began}
+        self._since_log.update(seconds)
+
+    def _train(self) -> TrainResult:
         config, state, checkpoint, team = self._config, self._state, self._checkpoint, self._team
         if checkpoint.weights:
             team.each("load_weights", checkpoint.weights)
@@ -67,15 +84,18 @@ class Driver:
 
         with stop_requests() as stop, progress("Training", config.steps, self._step) as report:
             while not self._is_over:
-                self._take_steps()
-                val = self._validate() if self._step % int(config.eval_every) == 0 else {}
+                with self._timed("step_time"):
+                    self._take_steps()
+                with self._timed("val_time"):
+                    val = self._validate() if self._step % int(config.eval_every) == 0 else {}
                 if val and config.patience is not None:
                     state.stopped_early = self._step - state.best_step >= int(config.patience)
                 if val or self._step % _LOG_EVERY == 0 or self._is_over:
                     report(self._step, self._log(val))
                 stopping = stop.is_set()
                 if stopping or self._step % config.checkpoint_every == 0 or self._is_over:
-                    self._save()
+                    with self._timed("checkpoint_time"):
+                        self._save()
                 if stopping:
                     raise Interrupted(
                         f"Stopped at step {self._step}. Run the same command to go on from there."
@@ -115,15 +135,17 @@ class Driver:
     def _log(self, val: Scores) -> str:
         totals, self._since_log = self._since_log, Counter()
         loss = totals["loss"] / totals["steps"]
-        entry = {
+        entry: dict[str, Any] = {
             "step": self._step,
             "epoch": self._state.position.epoch,
             "elapsed": round(time.monotonic() - self._began, 3),
             "loss": loss,
-            "data_wait": round(totals["data_wait"], 4),
+            **{name: round(totals[name], 4) for name in _TIMES},
             "remote_share": totals["remote"] / max(1, totals["all"]),
+            **({"val": val} if val else {}),
         }
-        self._metrics.add(entry | ({"val": val} if val else {}))
+        self._metrics.add(entry)
+        self._track(entry)
         best = self._state.best_val
         metric = self._config.metric if self._config.metric in best else "loss"
         return f"loss {loss:.4f}" + (f", best val {metric} {best[metric]:.4f}" if best else "")

@@ -48,14 +48,18 @@ def _status(outcome: str, error: BaseException | None = None) -> dict[str, Any]:
     return {"outcome": outcome, "reason": reason, "retry": getattr(error, "retry", outcome != "done")}
 
 
+def _whole_lines(file: Location) -> list[bytes]:
+    lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
+    return [line for line in lines if line.endswith(b"}\n")]
+
+
 class MetricsLog:
     """One JSON object a line. Lines past the step that a run goes on from are dropped."""
 
     def __init__(self, file: Location, up_to_step: int, claim: Claim) -> None:
         self._file, self._claim = file, claim
         self._pending, self._written_at = b"", time.monotonic()
-        lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
-        whole = (line for line in lines if line.endswith(b"}\n"))
+        whole = _whole_lines(file)
         claim.write_bytes(file, b"".join(line for line in whole if json.loads(line)["step"] <= up_to_step))
 
     def add(self, entry: Mapping[str, Any]) -> None:
@@ -109,6 +113,9 @@ class RunFolder:
     def record(self) -> RunRecord | None:
         record = read_manifest(self._record, FORMAT)
         return RunRecord(Config.model_validate(record["config"]), record["fingerprint"]) if record else None
+
+    def logged(self) -> list[dict[str, Any]]:
+        return list(map(json.loads, _whole_lines(self.metrics)))
 
     def begin(self, record: RunRecord, claim: Claim) -> None:
         """config.yaml is for people, who may edit it. Resuming goes by run.json."""

@@ -11,6 +11,7 @@ from lgcn_dist.jobs.label_checks import check_examples, training_check
 from lgcn_dist.jobs.prepare import ensure_graph, store_of
 from lgcn_dist.jobs.resume import plan_resume, reporting_refusal
 from lgcn_dist.jobs.run_folder import RunFolder, RunRecord, TrainResult
+from lgcn_dist.jobs.tracking.relay import require_trackers
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.placement import check_placement, open_cluster
 from lgcn_dist.runtime.supervisor import Supervisor
@@ -34,6 +35,7 @@ def train(config: Config, start: Start = _cold) -> TrainResult:
     run = RunFolder(config.output)
     run.check_usable()
     with reporting_refusal(run, config):
+        require_trackers(config.track)
         inputs = Inputs(config)
     settled, found = plan_resume(run, config, inputs.fingerprint)
     if not isinstance(found, dict):

@@ -15,6 +15,7 @@ from lgcn_dist.jobs.retraining.model_folder import ModelFolder, StoredVersion
 from lgcn_dist.jobs.retraining.records import Baseline, Comparison, Record, Round, Version
 from lgcn_dist.jobs.retraining.trial import Trial
 from lgcn_dist.jobs.run_folder import RunFolder
+from lgcn_dist.jobs.tracking.relay import require_trackers
 from lgcn_dist.jobs.train import train
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.placement import open_cluster
@@ -71,6 +72,7 @@ def _key(config: Config, fingerprint: str) -> str:
 def retrain(config: Config) -> RetrainResult:
     if config.output is None:
         raise InputError("output is not set. Name the model folder, such as output=models/churn.")
+    require_trackers(config.track)
     folder = ModelFolder(config.output)
     folder.create()
     with Claim(folder.location) as claim, RunFolder(config.output).reporting_status(claim):
