@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,6 +26,12 @@ _LOG_EVERY = 10
 _TIMES = ("data_wait", "step_time", "val_time", "checkpoint_time")  # seconds since the line before
 _SECONDS_BETWEEN_CALLS = 1.0  # how long a request to stop may wait
 
+Watch = Callable[[int, Scores], None]
+"""Is told the step and the best scores after each validation, and may raise to end the run.
+
+A run that is watched is one trial of a search, so it never scores the test split.
+"""
+
 
 class Driver:
     def __init__(
@@ -38,10 +44,11 @@ class Driver:
         card: ModelCard,
         schedule: Schedule,
         checkpoint: Checkpoint,
+        watch: Watch | None = None,
     ) -> None:
         self._team, self._run, self._claim, self._config = team, run, claim, config
         self._manifest, self._card, self._schedule = manifest, card, schedule
-        self._checkpoint, self._state = checkpoint, checkpoint.state
+        self._checkpoint, self._state, self._watch = checkpoint, checkpoint.state, watch
         self._metrics = MetricsLog(run.metrics, self._step, claim)
         self._published = Weights()
         self._since_log: Counter[str] = Counter()
@@ -84,6 +91,9 @@ class Driver:
 
         with stop_requests() as stop, progress("Training", config.steps, self._step) as report:
             while not self._is_over:
+                # Here, so that a run which resumes at a validation is judged as an unbroken one is.
+                if self._watch and state.best_val and self._step % int(config.eval_every) == 0:
+                    self._watch(self._step, state.best_val)
                 with self._timed("step_time"):
                     self._take_steps()
                 with self._timed("val_time"):
@@ -184,7 +194,7 @@ class Driver:
             stopped_early=self._state.stopped_early,
             classes=self._card.classes,
             val=self._state.best_val,
-            test=score(self._team, self._manifest, "test"),
+            test={} if self._watch else score(self._team, self._manifest, "test"),
         )
         self._claim.verify()
         self._run.staged.remove()

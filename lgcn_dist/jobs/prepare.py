@@ -37,10 +37,12 @@ class PrepareResult(TypedDict):
     cleaned: dict[str, int]
 
 
+def store_url(config: Config) -> str:
+    return config.data.store or f"{(config.output or '.').rstrip('/')}/graphs"
+
+
 def store_of(config: Config) -> Location:
-    return (
-        Location.of(config.data.store) if config.data.store else Location.of(config.output or ".") / "graphs"
-    )
+    return Location.of(store_url(config))
 
 
 def graph_name(fingerprint: str, partitions: int | str) -> str:

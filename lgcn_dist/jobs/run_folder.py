@@ -35,11 +35,11 @@ class RunRecord(NamedTuple):
     fingerprint: str
 
 
-def _without_secrets(value: Any) -> Any:
+def without_secrets(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_secrets(item) for key, item in value.items()}
+        return {key: without_secrets(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_without_secrets, value))
+        return list(map(without_secrets, value))
     return redact(value) if isinstance(value, str) else value
 
 
@@ -119,7 +119,7 @@ class RunFolder:
 
     def begin(self, record: RunRecord, claim: Claim) -> None:
         """config.yaml is for people, who may edit it. Resuming goes by run.json."""
-        settings = _without_secrets(record.config.model_dump(mode="json"))
+        settings = without_secrets(record.config.model_dump(mode="json"))
         claim.write_bytes(
             self._config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode()
         )

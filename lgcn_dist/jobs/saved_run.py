@@ -29,7 +29,7 @@ class _Trained(NamedTuple):
     is_model_folder: bool
 
 
-def _open(url: str) -> _Trained:
+def open_trained(url: str) -> _Trained:
     models, run = ModelFolder(url), RunFolder(url)
     if models.exists() and (current := models.current()):
         info = current.info
@@ -45,7 +45,7 @@ class SavedRun:
     """Makes every check that needs no cluster."""
 
     def __init__(self, url: str, sources: Sequence[Source], *, for_prediction: bool) -> None:
-        model, record, self.version, self._folders, self._is_model_folder = _open(url)
+        model, record, self.version, self._folders, self._is_model_folder = open_trained(url)
         self.model = model
 
         overrides = overrides_of(sources)

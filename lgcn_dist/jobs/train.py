@@ -5,7 +5,7 @@ from collections.abc import Callable
 from lgcn_dist.config import Config
 from lgcn_dist.errors import InputError
 from lgcn_dist.jobs.defaults import bounds_of, schedule_of, settle_defaults
-from lgcn_dist.jobs.driver import Driver
+from lgcn_dist.jobs.driver import Driver, Watch
 from lgcn_dist.jobs.graph_uses import GraphUses
 from lgcn_dist.jobs.label_checks import check_examples, training_check
 from lgcn_dist.jobs.prepare import ensure_graph, store_of
@@ -29,7 +29,7 @@ def _cold(card: ModelCard) -> SavedModel:
     return SavedModel(card)
 
 
-def train(config: Config, start: Start = _cold) -> TrainResult:
+def train(config: Config, start: Start = _cold, watch: Watch | None = None) -> TrainResult:
     if config.output is None:
         raise InputError("output is not set. Name a folder for the run, such as output=runs/first.")
     run = RunFolder(config.output)
@@ -50,7 +50,7 @@ def train(config: Config, start: Start = _cold) -> TrainResult:
                     run.reporting_status(claim),
                     GraphUses(config).reading(inputs.fingerprint, for_model_folder=False),
                 ):
-                    return _train(settled, inputs, run, claim, start)
+                    return _train(settled, inputs, run, claim, start, watch)
     run.report_if_idle(None)
     log.info("%s is already trained", run.location)
     return found
@@ -64,7 +64,9 @@ def _check_model(config: Config, inputs: Inputs) -> None:
         examine_model(config.model, inputs.schema.edges.width)
 
 
-def _train(config: Config, inputs: Inputs, run: RunFolder, claim: Claim, start: Start) -> TrainResult:
+def _train(
+    config: Config, inputs: Inputs, run: RunFolder, claim: Claim, start: Start, watch: Watch | None
+) -> TrainResult:
     with open_cluster(config.cluster) as (cluster, settings):
         supervisor, store = Supervisor(cluster, settings), store_of(config)
         graph = supervisor.run(
@@ -80,6 +82,8 @@ def _train(config: Config, inputs: Inputs, run: RunFolder, claim: Claim, start: 
         )
         manifest = graph.manifest
         check_examples(config, manifest)
+        if watch and not manifest.split_size("val"):
+            raise InputError("The val split is empty, and `tune` compares its trials on it.")
         config = settle_defaults(config.replace(cluster=supervisor.seating.config), manifest)
         first = start(ModelCard.fit(config, manifest))
 
@@ -100,6 +104,7 @@ def _train(config: Config, inputs: Inputs, run: RunFolder, claim: Claim, start: 
             )
             with assemble_team(seating, graph, card, config.seed, bounds_of(config)) as team:
                 run.begin(RunRecord(config, inputs.fingerprint), claim)
-                return Driver(team, run, claim, config.train, manifest, card, schedule, checkpoint).train()
+                driver = Driver(team, run, claim, config.train, manifest, card, schedule, checkpoint, watch)
+                return driver.train()
 
         return supervisor.run(from_last_checkpoint, progress=run.checkpoints.names)

@@ -44,6 +44,10 @@ def _normalise_rows(offsets: Int64s, values: Out[Floats]) -> None:
             values[entry] /= total
 
 
+def features_of_degree(neighbors: Tensor) -> Tensor:
+    return torch.stack([neighbors.log1p() / 2, (neighbors + 1).rsqrt()], 1)
+
+
 class NodeInputs(NamedTuple):
     x: Features | None  # None for a model whose only input is its learned embedding
     degree: Tensor  # as in a Block
@@ -94,8 +98,7 @@ class Encoder:
         inputs = NodeInputs(self._features(columns), self._tensor(degree), self._tensor(count))
         if not self._card.model.degree_features:
             return inputs
-        of_degree = torch.stack([inputs.neighbors.log1p() / 2, (inputs.neighbors + 1).rsqrt()], 1)
-        return inputs._replace(x=append_columns(inputs.x, of_degree))
+        return inputs._replace(x=append_columns(inputs.x, features_of_degree(inputs.neighbors)))
 
     def edges(self, values: np.ndarray | None) -> tuple[Tensor | None, Tensor | None]:
         """The edges' weights as they are, and their features, among which is the weight, scaled."""

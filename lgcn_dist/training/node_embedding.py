@@ -23,7 +23,7 @@ _FLOATS_IN_A_PART = 1 << 24
 
 
 @kernel
-def _first_vectors(keys: UInt64s, vectors: Out[FloatRows]) -> None:
+def first_vectors(keys: UInt64s, vectors: Out[FloatRows]) -> None:
     for row in range(len(keys)):
         for column in range(vectors.shape[1]):
             uniform = np.int64(random_bits(keys[row], column) >> np.uint64(11)) * 2.0**-53
@@ -118,7 +118,7 @@ class NodeEmbedding:
 
     def load(self, files: Sequence[StoredFile]) -> None:
         """By key, so the files may come from another graph or another number of workers."""
-        _first_vectors(self._keys, self._vectors)
+        first_vectors(self._keys, self._vectors)
         self._squares[:] = 0
         order = np.argsort(self._keys) if files else np.empty(0, np.int64)
         keys = self._keys[order]

@@ -8,7 +8,7 @@ from lgcn_dist.config import Config
 from lgcn_dist.config.loading import flatten
 from lgcn_dist.errors import InputError
 from lgcn_dist.jobs.graph_uses import GraphUses
-from lgcn_dist.jobs.prepare import ensure_graph, store_of
+from lgcn_dist.jobs.prepare import ensure_graph, store_of, store_url
 from lgcn_dist.jobs.retraining.exports import check_complete, check_stood_still, describe_input
 from lgcn_dist.jobs.retraining.gate import judge
 from lgcn_dist.jobs.retraining.model_folder import ModelFolder, StoredVersion
@@ -86,7 +86,7 @@ class _Round:
         if self._current and (task := self._current.info.config.task) != config.task:
             raise InputError(f"{folder.location} holds models for task={task}. Choose a new output.")
         # The candidate's run shares the model folder's store.
-        store = config.data.store or f"{folder.url.rstrip('/')}/{store_of(config).name}"
+        store = store_url(config)
         self._inputs = Inputs(config.replace(data=config.data.replace(store=store)))
         self._input = describe_input(self._inputs)
         self._key = _key(config, self._input.fingerprint)
