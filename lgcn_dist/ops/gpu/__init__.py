@@ -1,4 +1,4 @@
-"""Triton kernels for CUDA tensors. This file does not import Triton; the modules beside it do.
+"""What CUDA tensors need. Only `programs` and the kernels, `select` and `spmm`, import Triton.
 
 No kernel waits for the host or is compiled for a number of rows or entries. Forward passes are
 reproducible. Backward passes add with float32 atomics, in an order that varies from run to run.
