@@ -29,6 +29,9 @@ class Cluster(Protocol):
     def spawn_worker(self, rank: int) -> Handle:
         """An empty slot in the room of that rank."""
 
+    def assign_gpus(self, workers: Sequence[Handle]) -> Sequence[int | None]:
+        """For each rank, the number by which its process knows its GPU. None leaves it the current one."""
+
     def spawn(self, role: str, host: int, make: Callable[[], Any], threads: int = 1) -> Handle:
         """A slot that serves so many calls at once. If it dies, it is made anew and the calls repeated."""
 

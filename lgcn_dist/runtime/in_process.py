@@ -45,6 +45,9 @@ class InProcess:
     def spawn_worker(self, rank: int) -> Handle:
         return _Direct()
 
+    def assign_gpus(self, workers: Sequence[Handle]) -> Sequence[int | None]:
+        return [None]
+
     def spawn(self, role: str, host: int, make: Callable[[], Any], threads: int = 1) -> Handle:
         return _Threaded(make, threads)
 

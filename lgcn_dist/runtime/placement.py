@@ -79,15 +79,18 @@ def open_cluster(config: ClusterConfig) -> Iterator[tuple[Cluster, ClusterConfig
         if own_host and not _wants_ray(config):
             cluster = InProcess(own_host)
         else:
-            if own_host:
+            if ray_is_running():  # several GPUs may have turned `auto` into several workers
+                own_host = None
+            elif own_host:
                 cleanup.enter_context(local_ray(own_host, int(config.workers)))
-            elif config.address and not ray_is_running():
+            elif config.address:
                 cleanup.enter_context(_connected(config.address))
             from lgcn_dist.runtime.ray_cluster import RayCluster
 
             cluster = RayCluster(config, own_host)
             cleanup.callback(cluster.close)
-            config = _settle_devices(config, sum(host.gpus for host in cluster.hosts), len(cluster.hosts))
+            gpus = sum(min(host.gpus, host.cpus) for host in cluster.hosts)  # a worker takes a CPU too
+            config = _settle_devices(config, gpus, len(cluster.hosts))
         yield cluster, config
 
 

@@ -15,7 +15,7 @@ from lgcn_dist.config import ClusterConfig
 from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.handles import Handle
 from lgcn_dist.progress import log
-from lgcn_dist.runtime.cluster import Host
+from lgcn_dist.runtime.cluster import Host, results
 from lgcn_dist.runtime.hang_watch import HangWatch
 from lgcn_dist.runtime.ray_actor import Actor, ActorSlot
 
@@ -38,6 +38,16 @@ def _may_grow() -> bool:
     """Whether Ray's cluster launcher or KubeRay manages the cluster."""
     launcher_file = os.path.expanduser("~/ray_bootstrap_config.yaml")
     return os.path.exists(launcher_file) or "KUBERAY_GEN_RAY_START_CMD" in os.environ
+
+
+def _own_node_and_gpu() -> tuple[str, str]:
+    context = ray.get_runtime_context()
+    (gpu,) = context.get_accelerator_ids()["GPU"]
+    return context.get_node_id(), gpu
+
+
+def _show_gpus(gpus: Sequence[str]) -> None:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
 
 
 class RayCluster:
@@ -118,6 +128,18 @@ class RayCluster:
         place = PlacementGroupSchedulingStrategy(self._group, self._bundle_of_rank[rank])
         options = {"num_cpus": 1, "num_gpus": self._bundle.get("GPU", 0), "scheduling_strategy": place}
         return self._watched(Actor(_slots_for("worker").options(**options).remote(), "worker", []))
+
+    def assign_gpus(self, workers: Sequence[Handle]) -> Sequence[int | None]:
+        """Ray shows an actor only its own GPU, and NCCL's direct transfers need the host's others in sight.
+
+        CUDA reads what is visible once, so this comes before a worker first uses torch.
+        """
+        if "GPU" not in self._bundle:
+            return [None] * len(workers)
+        own = results(worker.submit("apply", _own_node_and_gpu) for worker in workers)
+        shown = [sorted(gpu for its_node, gpu in own if its_node == node) for node, _ in own]
+        results(worker.submit("apply", _show_gpus, gpus) for worker, gpus in zip(workers, shown, strict=True))
+        return [gpus.index(gpu) for (_, gpu), gpus in zip(own, shown, strict=True)]
 
     def spawn(self, role: str, host: int, make: Callable[[], Any], threads: int = 1) -> Handle:
         slot = _slots_for(role).options(

@@ -24,6 +24,10 @@ from lgcn_dist.training.reports import Seat
 
 _MOST_THREADS = 16  # a step's kernels are too small for more
 _SERVER_THREADS = 4
+BACKENDS = {
+    "cpu": "gloo",
+    "cuda": "cpu:gloo,cuda:nccl",
+}  # gradients on a GPU go over NCCL, all else over gloo
 
 
 def _make_worker(*args: Any) -> Any:
@@ -82,7 +86,7 @@ class Seating:
         cuts = [-(-first * shards // len(self.host_of_rank)) for first in firsts]
         return list(itertools.starmap(range, itertools.pairwise(cuts)))
 
-    def seat(self, rank: int, rendezvous: tuple[str, int] | None) -> Seat:
+    def seat(self, rank: int, rendezvous: tuple[str, int] | None, gpu: int | None = None) -> Seat:
         host = self.host_of_rank[rank]
         return Seat(
             rank=rank,
@@ -93,6 +97,8 @@ class Seating:
             memory=self.worker_memory,
             address=self.cluster.hosts[host].address,
             rendezvous=rendezvous,
+            backend=BACKENDS[self.config.device] if len(self.host_of_rank) > 1 else None,
+            gpu=gpu,
         )
 
 
@@ -147,11 +153,10 @@ def assemble_team(
             address = cluster.hosts[hosts[0]].address
             rendezvous = address, workers[0].submit("apply", _free_port, address).result()
         calls = [sampler.submit("start") for sampler in samplers]
-        for rank in ranks:
+        for rank, gpu in enumerate(cluster.assign_gpus(workers)):
+            seat = seating.seat(rank, rendezvous, gpu)
             calls.append(
-                workers[rank].submit(
-                    "create", _make_worker, seating.seat(rank, rendezvous), access(rank), card, seed
-                )
+                workers[rank].submit("create", _make_worker, seat, access(rank), card, seed, sampling)
             )
         results(calls)
         yield Team(workers, [samplers[rank % max(1, len(samplers)) :: len(ranks)] for rank in ranks])

@@ -1,6 +1,5 @@
 """Applies a model's preprocessing to the rows that a graph stores."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +10,11 @@ from lgcn_dist.graph.reader import GraphReader
 from lgcn_dist.graph.sparse import to_dense, unpack
 from lgcn_dist.nn.features import Features, SparseFeatures, SparseRows, append_columns
 from lgcn_dist.ops.csr import Csr, new_tensor
+from lgcn_dist.ops.gpu.memory import upload
 from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, kernel
 from lgcn_dist.ops.rows import Column, Ragged, offsets_of
 from lgcn_dist.tables.features import origins_of
+from lgcn_dist.training.hot_rows import HotRows, Rows
 from lgcn_dist.training.model_card import ModelCard
 
 _UNSEEN = -1
@@ -57,12 +58,9 @@ class NodeInputs(NamedTuple):
 class Encoder:
     def __init__(self, graph: GraphReader, card: ModelCard, device: torch.device) -> None:
         preprocessing, edges = card.preprocessing, card.edge_preprocessing
-        self._manifest, self._card, self._device, self._by_row = (
-            graph.manifest,
-            card,
-            device,
-            preprocessing.by_row,
-        )
+        self._manifest, self._card, self._by_row = graph.manifest, card, preprocessing.by_row
+        self.device = device
+        self.hot: HotRows | None = None
         self.names = ["degree", *["strength"] * graph.manifest.weighted, *graph.manifest.features.arrays]
         self._edge_shift = (edges.shift - origins_of(graph.manifest.edge_features.columns)).astype(np.float32)
         self._edge_scale = np.array(edges.scale, np.float32)
@@ -87,15 +85,30 @@ class Encoder:
         stored = self._manifest.feature_bytes if stays_sparse else 4 * len(self._scale)
         return stored + 4 * (self._card.in_channels - self._card.preprocessing.width)
 
+    @property
+    def edge_bytes(self) -> int:
+        """Of what `edges` gives."""
+        features = self._manifest.edge_features.width * self._card.model.takes_edge_features
+        return 4 * (self._manifest.weighted + features)
+
+    def keep_on_device(self, graph: GraphReader, budget: int) -> HotRows:
+        """Encodes as many nodes as fit in `budget` bytes, for all later reads of the graph's view."""
+        flags = len(self._nullable) + len(self._flag_of_code)
+        self.hot = HotRows(graph, self._encode, 8 + self.row_bytes + 16 * flags, budget, self.device)
+        return self.hot
+
     def read(self, graph: GraphReader, nodes: np.ndarray, taken: np.ndarray | None = None) -> NodeInputs:
         """On the device. `taken` is the number and weight of the edges hidden from the first nodes."""
-        columns = dict(zip(self.names, graph.read(self.names, nodes), strict=True))
-        count = np.asarray(columns["degree"])
-        degree = np.asarray(columns.get("strength", count))
+        rows = (
+            self.hot.read(nodes) if self.hot and self.hot.view == graph.view else self._encode(graph, nodes)
+        )
+        degree, count, *dense = (part for part in rows if isinstance(part, Tensor))
         if taken is not None:
-            lost = np.pad(taken, ((0, len(nodes) - len(taken)), (0, 0)))
-            count, degree = count - lost[:, 0], np.maximum(degree - lost[:, 1], 0)
-        inputs = NodeInputs(self._features(columns), self._tensor(degree), self._tensor(count))
+            lost, seeds = self._tensor(taken), len(taken)
+            count = torch.cat([count[:seeds] - lost[:, 0], count[seeds:]])
+            degree = torch.cat([(degree[:seeds] - lost[:, 1]).clamp(min=0), degree[seeds:]])
+        x, sparse = dense[0] if dense else None, tuple(part for part in rows if isinstance(part, SparseRows))
+        inputs = NodeInputs(SparseFeatures(x, sparse) if sparse else x, degree, count)
         if not self._card.model.degree_features:
             return inputs
         return inputs._replace(x=append_columns(inputs.x, features_of_degree(inputs.neighbors)))
@@ -110,21 +123,25 @@ class Encoder:
             attr = self._tensor(scaled)
         return weight, attr
 
-    def _features(self, columns: Mapping[str, Column]) -> Features | None:
-        dense, sparse = None, list[SparseRows]()
+    def _encode(self, graph: GraphReader, nodes: np.ndarray) -> list[Rows]:
+        """The degrees, the numbers of neighbours, and the parts of the features."""
+        columns = dict(zip(self.names, graph.read(self.names, nodes), strict=True))
+        count = self._tensor(np.asarray(columns["degree"]))
+        degree = self._tensor(np.asarray(columns["strength"])) if "strength" in columns else count
+        dense, sparse = [], list[SparseRows]()
         if (numbers := columns.get("numbers")) is not None:
             if isinstance(numbers, Ragged) and not self._shift.any():
                 sparse += self._sparse_numbers(numbers)
             else:
-                dense = self._dense_numbers(numbers, sparse)
+                dense.append(self._dense_numbers(numbers, sparse))
         if isinstance(codes := columns.get("categories"), np.ndarray):
             sparse.append(
                 self._flags(np.stack([flags[codes[:, i]] for i, flags in enumerate(self._flag_of_code)], 1))
             )
-        return SparseFeatures(dense, tuple(sparse)) if sparse else dense
+        return [degree, count, *dense, *sparse]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return upload(array, self.device)
 
     def _rows(self, offsets: np.ndarray, columns: np.ndarray, values: np.ndarray) -> SparseRows:
         return SparseRows(Csr(self._tensor(offsets), self._tensor(columns)), self._tensor(values))

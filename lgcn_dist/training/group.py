@@ -22,8 +22,7 @@ def _interface_with(address: str) -> str | None:
 
 @contextmanager
 def process_group(seat: Seat, scratch: os.PathLike[str]) -> Iterator[None]:
-    """Gradients on a GPU go over NCCL, and all else over gloo."""
-    if seat.workers == 1:
+    if seat.backend is None:
         yield
         return
     store: dist.Store
@@ -38,10 +37,9 @@ def process_group(seat: Seat, scratch: os.PathLike[str]) -> Iterator[None]:
     # The libraries would go by the host's name, which often resolves to an address that others cannot reach.
     if interface := _interface_with(own_address):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-        os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
-    backend = "cpu:gloo,cuda:nccl" if seat.device == "cuda" else "gloo"
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")  # a bare name is a prefix
     dist.init_process_group(
-        backend, store=store, rank=seat.rank, world_size=seat.workers, timeout=_LONGEST_WAIT
+        seat.backend, store=store, rank=seat.rank, world_size=seat.workers, timeout=_LONGEST_WAIT
     )
     try:
         yield

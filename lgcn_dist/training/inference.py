@@ -17,7 +17,9 @@ from lgcn_dist.nn.block import Block
 from lgcn_dist.nn.features import append_columns
 from lgcn_dist.nn.network import Network, PassOutput
 from lgcn_dist.ops.csr import Csr
+from lgcn_dist.ops.gpu import memory
 from lgcn_dist.ops.jit import Bytes, Int32s, Out, kernel
+from lgcn_dist.ops.rows import Column
 from lgcn_dist.sampling.bfs import Bounds, bfs
 from lgcn_dist.tables.splits import SPLITS
 from lgcn_dist.tasks.task import Inferred
@@ -29,6 +31,7 @@ from lgcn_dist.training.reports import Seat
 _DEGREE = State("degree", 1)
 _WINDOW = 1 << 19  # nodes looked over at once
 _CHUNK_BYTES = 64 << 20
+_SHARES_OF_GPU = 4  # of its free memory: one for a chunk, and one for a pass's whole input
 _EDGE_BYTES = 24
 _COPIES_OF_A_ROW = 4
 
@@ -52,6 +55,8 @@ class Inference:
         self._learned, self._own = learned, seat.share_of(graph.host_nodes)
         self.share = seat.rank, seat.workers
         self._needed: dict[str, list[np.ndarray]] = {}
+        self._gpu_share = self._measure_gpu()
+        self._whole_input: tuple[Tensor, Tensor] | None = None
         # A dry run on no nodes tells the width of each pass.
         self._states: list[State] = []
         self._embedding: State | None = None
@@ -78,11 +83,13 @@ class Inference:
     def run(self, view: View, split: str | None = None, embeddings: bool = False) -> Iterator[Inferred]:
         """The output for this worker's nodes of a split, or for all. All workers must call it together."""
         self._graph = self._graph.seeing(view)
+        self._gpu_share = self._measure_gpu()
         self._network.eval()
         for buffer in self._network.buffers() if self._seat.workers > 1 else ():
             dist.broadcast(buffer, 0)  # a user's layer may keep running statistics
         last = self._network.depth
         needed = self._needed_by(split) if split else [None] * (last + 1)
+        self._whole_input = None
         for number, members in enumerate(needed):
             for nodes in self._chunks(members, *self._costs(number)):
                 rows, embedding = self._compute(number, nodes)
@@ -94,6 +101,7 @@ class Inference:
                 self._keep(self._states[number], nodes, rows)
                 if embeddings and embedding is not None and self._embedding:
                     self._keep(self._embedding, nodes, embedding)
+            self._whole_input = None
             if number < last:
                 self._wait_for_all()
 
@@ -118,30 +126,33 @@ class Inference:
             return self._network.first_pass(x)
         return self._network.later_pass(number - 1, *self._neighborhood(number - 1, nodes))
 
+    def _measure_gpu(self) -> int | None:
+        free = memory.free_bytes(self._encoder.device)
+        return None if free is None else max(1, free // _SHARES_OF_GPU)
+
     def _reads_in_place(self, hop: int) -> bool:
-        return (
-            self._graph.holds_all and self._seat.device == "cpu" and self._network.layer(hop).reads_in_place
-        )
+        """Whether the kernels take neighbours straight from the file, or from a copy of it on the GPU."""
+        size = 4 * (self._states[hop].width + 1) * self._graph.manifest.nodes
+        fits = self._gpu_share is None or size <= self._gpu_share
+        return fits and self._graph.holds_all and self._network.layer(hop).reads_in_place
+
+    def _upload(self, array: Column) -> Tensor:
+        return memory.upload(np.asarray(array), self._encoder.device)
 
     def _neighborhood(self, hop: int, nodes: np.ndarray) -> tuple[Tensor, Tensor, Block]:
         graph, state = self._graph, self._states[hop]
-        if self._reads_in_place(hop):  # the kernels then read neighbours straight from the file
+        if len(nodes) and self._reads_in_place(hop):
+            if self._whole_input is None:  # too large to pin
+                x, degree = (torch.from_numpy(graph.state(name)) for name in (state, _DEGREE))
+                self._whole_input = x.to(self._encoder.device), degree[:, 0].to(self._encoder.device)
+            x, degree = self._whole_input
             edges, values = graph.read_edges(nodes)
-            csr = Csr(*map(torch.from_numpy, edges))
-            x_dst, dst_degree = map(torch.from_numpy, graph.read([state, _DEGREE], nodes))
-            degrees = (
-                torch.from_numpy(graph.state(_DEGREE))[:, 0],
-                dst_degree[:, 0],
-                csr.indptr.diff().float(),
-            )
-            return (
-                torch.from_numpy(graph.state(state)),
-                x_dst,
-                Block(csr, *degrees, *self._encoder.edges(values)),
-            )
+            csr = Csr(*map(self._upload, edges))
+            x_dst, dst_degree = map(self._upload, graph.read([state, _DEGREE], nodes))
+            degrees = degree, dst_degree[:, 0], csr.indptr.diff().float()
+            return x, x_dst, Block(csr, *degrees, *self._encoder.edges(values))
         subgraph = bfs(graph, nodes, Bounds([None]))
-        columns = graph.read([state, _DEGREE, "degree"], subgraph.n_id)
-        x, degree, count = (torch.from_numpy(column).to(self._seat.device) for column in columns)
+        x, degree, count = map(self._upload, graph.read([state, _DEGREE, "degree"], subgraph.n_id))
         (block,) = blocks_of(
             subgraph, NodeInputs(x, degree[:, 0], count), self._encoder.edges(subgraph.values)
         )
@@ -159,7 +170,7 @@ class Inference:
 
     def _chunks(self, members: np.ndarray | None, node_bytes: int, edge_bytes: int) -> Iterator[np.ndarray]:
         """This worker's nodes that are among `members`, in pieces of about equal memory."""
-        budget = min(_CHUNK_BYTES, self._seat.memory // 8)
+        budget = min(self._gpu_share or _CHUNK_BYTES, self._seat.memory // 8)
         for start in self._own[::_WINDOW]:
             nodes = np.arange(start, min(start + _WINDOW, self._own.stop), dtype=np.int32)
             if members is not None:

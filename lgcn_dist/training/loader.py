@@ -1,12 +1,15 @@
-"""A worker's batches: samplers draw the sub-graphs, and threads here fetch their rows, a few steps ahead."""
+"""A worker's batches: samplers draw the sub-graphs, and threads here fetch their rows, a few steps ahead.
+
+On a GPU each of those threads has its own stream, and draws the sub-graphs too if the card holds the edges.
+"""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lgcn_dist.graph.reader import GraphReader
@@ -14,13 +17,16 @@ from lgcn_dist.handles import Handle
 from lgcn_dist.nn.block import Block
 from lgcn_dist.nn.features import Features
 from lgcn_dist.ops.csr import Csr
+from lgcn_dist.ops.gpu.memory import finish_stream, take_over, upload, use_own_stream
 from lgcn_dist.ops.random import derive_key
 from lgcn_dist.sampling.bfs import Bounds, Subgraph, bfs
+from lgcn_dist.sampling.device_bfs import DeviceSampler, DeviceSubgraph
 from lgcn_dist.sampling.schedule import Position, Schedule
 from lgcn_dist.tasks.task import NO_ROWS, Seeds, Task
 from lgcn_dist.training.encoder import Encoder, NodeInputs
 
 FETCHED_AHEAD = 2
+_Request = tuple[Seeds, Callable[[], Subgraph | DeviceSubgraph]]
 
 
 class Batch(NamedTuple):
@@ -32,15 +38,13 @@ class Batch(NamedTuple):
 
 
 def blocks_of(
-    subgraph: Subgraph, inputs: NodeInputs, values: Sequence[Tensor | None] = (None, None)
+    subgraph: Subgraph | DeviceSubgraph, inputs: NodeInputs, values: Sequence[Tensor | None] = (None, None)
 ) -> list[Block]:
     """One for each layer, first layer first. Each computes only the nodes that the next one needs."""
-    # What arrives through Ray is read-only, which torch does not support.
-    arrays = (np.require(array, requirements="W") for array in (subgraph.indptr, subgraph.indices))
-    indptr, indices = (torch.from_numpy(array).to(inputs.degree.device) for array in arrays)
+    indptr, indices = (upload(part, inputs.degree.device) for part in (subgraph.indptr, subgraph.indices))
     blocks = []
     for src, dst in zip(subgraph.within[:0:-1], subgraph.within[-2::-1], strict=True):
-        edges = subgraph.indptr[dst]
+        edges = int(subgraph.indptr[dst])
         degrees = inputs.degree[:src], inputs.degree[:dst], inputs.neighbors[:dst]
         weight, attr = (None if part is None else part[:edges] for part in values)
         blocks.append(Block(Csr(indptr[: dst + 1], indices[:edges]), *degrees, weight, attr))
@@ -52,23 +56,19 @@ class Batcher:
 
     def __init__(self, graph: GraphReader, encoder: Encoder, task: Task) -> None:
         self._graph, self._encoder, self._task = graph, encoder, task
+        self.device = encoder.device
 
     def seeds(self, places: np.ndarray, key: int) -> Seeds:
         return self._task.seeds(self._graph.read_array(self._task.examples, places), key)
 
-    def batch(self, seeds: Seeds, subgraph: Subgraph) -> Batch:
+    def batch(self, seeds: Seeds, subgraph: Subgraph | DeviceSubgraph) -> Batch:
         if hidden := seeds.hidden:
             subgraph = subgraph.without(hidden.src, hidden.dst)
         inputs = self._encoder.read(self._graph, subgraph.n_id, hidden.taken if hidden else None)
-        *head_inputs, targets = (
-            part.to(inputs.degree.device) for part in (*seeds.head_inputs, seeds.targets)
-        )
+        *head_inputs, targets = (upload(part, self.device) for part in (*seeds.head_inputs, seeds.targets))
+        values = self._encoder.edges(subgraph.values) if isinstance(subgraph, Subgraph) else subgraph.values
         return Batch(
-            subgraph.n_id,
-            inputs.x,
-            blocks_of(subgraph, inputs, self._encoder.edges(subgraph.values)),
-            tuple(head_inputs),
-            targets,
+            subgraph.n_id, inputs.x, blocks_of(subgraph, inputs, values), tuple(head_inputs), targets
         )
 
     def empty(self, depth: int) -> Batch:
@@ -79,29 +79,40 @@ class Loader:
     """Features do not pass through the samplers: the worker reads them where it needs them."""
 
     def __init__(
-        self, samplers: Sequence[Handle], schedule: Schedule, start: Position, rank: int, batcher: Batcher
+        self,
+        samplers: Sequence[Handle],
+        schedule: Schedule,
+        start: Position,
+        rank: int,
+        batcher: Batcher,
+        on_device: DeviceSampler | None = None,
     ):
         self._samplers, self._schedule, self._next, self._rank = samplers, schedule, start, rank
-        self._batcher = batcher
+        self._batcher, self._on_device = batcher, on_device
         self._askers = ThreadPoolExecutor(1, thread_name_prefix="lgcn-seeds")
-        self._fetchers = ThreadPoolExecutor(FETCHED_AHEAD, thread_name_prefix="lgcn-fetch")
-        self._requests: deque[Future[tuple[Seeds, Future[Subgraph]]]] = deque()
+        self._fetchers = ThreadPoolExecutor(FETCHED_AHEAD, "lgcn-fetch", use_own_stream, (batcher.device,))
+        self._requests: deque[Future[_Request]] = deque()
         self._batches: deque[Future[Batch]] = deque()
         for _ in samplers:
             self._request_one()
         for _ in range(FETCHED_AHEAD):
             self._fetch_one()
 
-    def _ask(self, position: Position) -> tuple[Seeds, Future[Subgraph]]:
+    def _ask(self, position: Position) -> _Request:
         key = derive_key(self._schedule.seed, "sample", position.step, self._rank)
         seeds = self._batcher.seeds(
             self._schedule.examples_at(position, self._rank), derive_key(key, "seeds")
         )
-        return seeds, self._samplers[position.step % len(self._samplers)].submit("sample", seeds.nodes, key)
+        if self._on_device:
+            return seeds, partial(self._on_device.sample, seeds.nodes, key)
+        sampler = self._samplers[position.step % len(self._samplers)]
+        return seeds, sampler.submit("sample", seeds.nodes, key).result
 
-    def _fetch(self, request: Future[tuple[Seeds, Future[Subgraph]]]) -> Batch:
+    def _fetch(self, request: Future[_Request]) -> Batch:
         seeds, subgraph = request.result()
-        return self._batcher.batch(seeds, subgraph.result())
+        batch = self._batcher.batch(seeds, subgraph())
+        finish_stream(self._batcher.device)
+        return batch
 
     def _request_one(self) -> None:
         self._requests.append(self._askers.submit(self._ask, self._next))
@@ -113,6 +124,7 @@ class Loader:
 
     def __next__(self) -> Batch:
         batch = self._batches.popleft().result()
+        take_over(batch, self._batcher.device)
         self._fetch_one()
         return batch
 

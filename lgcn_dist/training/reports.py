@@ -16,6 +16,8 @@ class Seat:
     memory: int  # this worker's share of the host's budget, in bytes
     address: str
     rendezvous: tuple[str, int] | None  # None when all workers share a host
+    backend: str | None = None  # of the process group; a lone worker needs none
+    gpu: int | None = None  # among those that the process sees; None for its current one
 
     def share_of(self, host_rows: range) -> range:
         share, shares = self.host_ranks.index(self.rank), len(self.host_ranks)

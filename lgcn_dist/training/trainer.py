@@ -44,7 +44,7 @@ class Trainer:
             network.parameters(), config.lr, weight_decay=config.weight_decay, fused=True
         )
         self._model: nn.Module = network
-        if seat.workers > 1:
+        if seat.backend:
             self._model = DistributedDataParallel(network, gradient_as_bucket_view=True)
             # DDP reorders its buckets after the first backward pass, which changes how sums round.
             # With that behind it, the first step after a resume is like any other.

@@ -12,8 +12,11 @@ from lgcn_dist.config import TrainConfig
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.reader import GraphAccess, GraphReader
 from lgcn_dist.handles import Handle
+from lgcn_dist.ops.gpu import memory
 from lgcn_dist.ops.memory import reusing_freed_memory
 from lgcn_dist.ops.random import derive_key
+from lgcn_dist.sampling.bfs import Bounds
+from lgcn_dist.sampling.device_bfs import DeviceSampler
 from lgcn_dist.sampling.schedule import Position, Schedule
 from lgcn_dist.storage import Location
 from lgcn_dist.tables.pairs import Pairs
@@ -35,15 +38,42 @@ from lgcn_dist.training.trainer import Trainer, seed_torch
 _KEYS_AT_ONCE = 1 << 22
 _HOT_SHARE_OF_MEMORY = 0.1
 _HOT_SHARE_OF_NODES = 0.05
+# Of a GPU's free memory. Each takes twice its share while it is put together.
+_EDGES_SHARE_OF_GPU = 0.25
+_ROWS_SHARE_OF_GPU = 0.4
+
+_starting = memory.explaining_shortage(
+    "before the first step", "Lower model.hidden_channels, or end other programs that use the card."
+)
+_stepping = memory.explaining_shortage(
+    "in a training step",
+    "Lower sampler.batch_size or, for nodes and links, sampler.max_nodes or sampler.fanout.",
+)
+_inferring = memory.explaining_shortage(
+    "in inference", "Lower cluster.memory, which bounds the nodes taken at once, or model.hidden_channels."
+)
+
+
+def _take_device(seat: Seat) -> torch.device:
+    """A GPU is named with its number, so that it is the same on every thread."""
+    if seat.device != "cuda":
+        return torch.device(seat.device)
+    if not torch.cuda.is_available():
+        raise InputError(
+            "A worker's torch cannot use its GPU. Install a CUDA build, or set cluster.device=cpu."
+        )
+    if seat.gpu is not None:
+        torch.cuda.set_device(seat.gpu)
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 class Worker:
-    def __init__(self, seat: Seat, access: GraphAccess, card: ModelCard, seed: int) -> None:
-        if seat.device == "cuda" and not torch.cuda.is_available():
-            raise InputError(
-                "A worker's torch cannot use its GPU. Install a CUDA build, or set cluster.device=cpu."
-            )
-        self._seat, device = seat, torch.device(seat.device)
+    @_starting
+    def __init__(
+        self, seat: Seat, access: GraphAccess, card: ModelCard, seed: int, sampling: Bounds | None = None
+    ) -> None:
+        self._seat, self._sampling = seat, sampling
+        self._device = device = _take_device(seat)
         with ExitStack() as cleanup:
             # In the caller's own process, all of this is put back afterwards.
             cleanup.callback(torch.set_num_threads, torch.get_num_threads())
@@ -65,6 +95,7 @@ class Worker:
 
     def close(self) -> None:
         self._cleanup.close()
+        self._encoder.hot = None  # the two refer to each other, which would keep the rows on the GPU
 
     def weights(self, folder: Location) -> Weights:
         """This worker's part: the network from the first, and from each its vectors, written to `folder`."""
@@ -80,6 +111,7 @@ class Worker:
     def optimizer_state(self) -> bytes:
         return self._trainer.optimizer_state()
 
+    @_starting
     def start_training(
         self,
         config: TrainConfig,
@@ -89,12 +121,11 @@ class Worker:
         samplers_by_rank: Sequence[Sequence[Handle]],
     ) -> None:
         seat, graph = self._seat, self._graph.seeing("train")
-        hot_rows = _HOT_SHARE_OF_MEMORY * seat.memory / graph.manifest.feature_bytes
-        graph.cache_remote_hubs(
-            self._encoder.names, int(min(hot_rows, _HOT_SHARE_OF_NODES * graph.manifest.nodes))
-        )
+        sampler = self._edges_on_device(graph)
+        self._cache_rows(graph)
+        memory.settle(self._device)
         batcher = Batcher(graph, self._encoder, self._task)
-        loader = Loader(samplers_by_rank[seat.rank], schedule, position, seat.rank, batcher)
+        loader = Loader(samplers_by_rank[seat.rank], schedule, position, seat.rank, batcher, sampler)
         self._loader = self._cleanup.enter_context(closing(loader))
         empty = batcher.empty(self._network.depth)
         self._trainer = Trainer(
@@ -103,6 +134,23 @@ class Worker:
         if optimizer_state:
             self._trainer.load_optimizer_state(optimizer_state)
 
+    def _edges_on_device(self, graph: GraphReader) -> DeviceSampler | None:
+        free, manifest = memory.free_bytes(self._device), graph.manifest
+        size = 24 * manifest.nodes + (4 + self._encoder.edge_bytes) * manifest.stored_edges
+        if free is None or self._sampling is None or size > _EDGES_SHARE_OF_GPU * free:
+            return None
+        return DeviceSampler(graph, self._sampling, self._device, self._encoder.edges)
+
+    def _cache_rows(self, graph: GraphReader) -> None:
+        free = memory.free_bytes(self._device)
+        if free is not None and self._encoder.keep_on_device(graph, int(_ROWS_SHARE_OF_GPU * free)).holds_all:
+            return
+        hot_rows = _HOT_SHARE_OF_MEMORY * self._seat.memory / graph.manifest.feature_bytes
+        graph.cache_remote_hubs(
+            self._encoder.names, int(min(hot_rows, _HOT_SHARE_OF_NODES * graph.manifest.nodes))
+        )
+
+    @_stepping
     def train(self, steps: int) -> StepReport:
         self._network.train()
         self._trainer.data_wait = 0.0
@@ -117,6 +165,7 @@ class Worker:
             losses.tolist(), is_finite, self._trainer.data_wait, self._graph.rows_read - rows_before
         )
 
+    @_inferring
     def evaluate(self, split: str, leave_out: Sequence[Location] = ()) -> Tally:
         """`leave_out` are files that `record_training_examples` wrote, for this graph or another."""
         seen = Seen(leave_out, self._graph.scratch)
@@ -133,5 +182,6 @@ class Worker:
     def count_pairs(self, pairs: Pairs) -> int:
         return sum(found.shape[1] for found in pairs.read(*self._inference.share, self._graph.find))
 
+    @_inferring
     def predict(self, folder: PredictionFolder, request: Request) -> int:
         return folder.write_parts(self._seat.rank, self._task.predictions(self._inference, request))
