@@ -1,5 +1,7 @@
 """One shard, memory-mapped from this host's disk."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from lgcn_dist.errors import InputError
@@ -18,9 +20,11 @@ class Shard:
         self._folder = shard_folder(graph.location, index)
         self._arrays = graph.manifest.shards[index].arrays
 
-    def fetch(self) -> None:
-        """Brings the files to this host and checks them, since kernels trust the indices they hold."""
+    def fetch(self, columns: Collection[str] = ()) -> None:
+        """Brings some columns, or all, to this host and checks them, since kernels trust their indices."""
         for name, stored in self._arrays.items():
+            if columns and name.partition(".")[0] not in columns:
+                continue
             try:
                 intact = file_checksum(Location.of(self._path(name))) == stored.checksum
             except FileNotFoundError:

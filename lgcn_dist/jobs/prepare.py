@@ -140,8 +140,12 @@ def _build(
 
 
 def prepare(config: Config) -> PrepareResult:
-    inputs, store, check = Inputs(config), store_of(config), meaning_check(config)
-    remote = not config.cluster.is_this_machine
+    return describe_graph(*prepare_graph(config, Inputs(config), meaning_check(config)))
+
+
+def prepare_graph(config: Config, inputs: Inputs, check: LabelCheck) -> tuple[PreparedGraph, bool]:
+    """The graph, and whether it was there already."""
+    store, remote = store_of(config), not config.cluster.is_this_machine
     graph = None if remote else find_graph(store, inputs.fingerprint, config.data.partitions)
     reused = graph is not None
     if graph is None:
@@ -150,8 +154,12 @@ def prepare(config: Config) -> PrepareResult:
             hosts = max(1, min(len(cluster.hosts), int(settings.workers)))
             reused = find_graph(store, inputs.fingerprint, config.data.partitions, hosts) is not None
             graph = ensure_graph(inputs, store, config.data.partitions, cluster, settings, hosts, check)
+    check(graph.manifest.labels)
+    return graph, reused
+
+
+def describe_graph(graph: PreparedGraph, reused: bool) -> PrepareResult:
     manifest = graph.manifest
-    check(manifest.labels)
     return PrepareResult(
         graph=str(graph.location),
         reused=reused,

@@ -1,0 +1,1 @@
+"""Exact statistics of a prepared graph. What they keep for each node is in scratch files, not in memory."""
