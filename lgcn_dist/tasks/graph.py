@@ -53,7 +53,7 @@ class GraphTask(LabelledTask):
 
     def seeds(self, examples: np.ndarray, key: int) -> Seeds:
         members = self._graph.read_ragged("graph.nodes", examples)
-        return Seeds(members.values, self.target.encode(self._labels(examples)), (_sizes(members),))
+        return Seeds(members.values, self.target.encode(self.labels_of(examples)), (_sizes(members),))
 
     def keys(self, examples: np.ndarray) -> np.ndarray:
         return self._graph.keys(examples, "graph.id")
@@ -62,7 +62,7 @@ class GraphTask(LabelledTask):
         return {"graph_id": self._graph.ids(rows, "graph.id")}
 
     @torch.no_grad()
-    def _infer(self, engine: Engine, split: str | None, embeddings: bool) -> Iterator[Inferred]:
+    def infer(self, engine: Engine, split: str | None, embeddings: bool) -> Iterator[Inferred]:
         graph, outputs = self._graph, engine.outputs("all", split)
         device = next(self._head.parameters()).device
         for window in chunks(engine.own_rows("graph.split"), _GRAPHS_AT_ONCE):

@@ -18,7 +18,7 @@ class NodeTask(LabelledTask):
         return outputs, nn.Identity()
 
     def seeds(self, examples: np.ndarray, key: int) -> Seeds:
-        return Seeds(examples, self.target.encode(self._labels(examples)))
+        return Seeds(examples, self.target.encode(self.labels_of(examples)))
 
     def keys(self, examples: np.ndarray) -> np.ndarray:
         return self._graph.keys(examples)
@@ -26,6 +26,6 @@ class NodeTask(LabelledTask):
     def _ids(self, rows: np.ndarray) -> dict[str, pa.Array]:
         return {"id": self._graph.ids(rows)}
 
-    def _infer(self, engine: Engine, split: str | None, embeddings: bool) -> Iterator[Inferred]:
+    def infer(self, engine: Engine, split: str | None, embeddings: bool) -> Iterator[Inferred]:
         # In inductive training, test nodes have no part in choosing the model either.
         return engine.run("val" if split == "val" else "all", split, embeddings)

@@ -101,23 +101,23 @@ class LabelledTask(Task):
     def loss_sum(self, output: Tensor, targets: Tensor) -> Tensor:
         return self.target.loss_sum(output, targets)
 
-    def _labels(self, rows: np.ndarray) -> Column:
+    def labels_of(self, rows: np.ndarray) -> Column:
         return self._graph.read([self.labels], rows)[0]
 
     @abstractmethod
-    def _infer(self, engine: Engine, split: str | None, embeddings: bool) -> Iterator[Inferred]: ...
+    def infer(self, engine: Engine, split: str | None, embeddings: bool) -> Iterator[Inferred]: ...
 
     @abstractmethod
     def _ids(self, rows: np.ndarray) -> dict[str, pa.Array]: ...
 
     def tallies(self, engine: Engine, split: str, fresh: Filter) -> Iterator[Tally]:
-        yield self.target.tally(self._labels(NO_ROWS), self.target.no_output())
-        for rows, output, _ in self._infer(engine, split, False):
+        yield self.target.tally(self.labels_of(NO_ROWS), self.target.no_output())
+        for rows, output, _ in self.infer(engine, split, False):
             kept = fresh(self.keys(rows)) if fresh else np.ones(len(rows), bool)
-            yield self.target.tally(self._labels(rows[kept]), output[kept])
+            yield self.target.tally(self.labels_of(rows[kept]), output[kept])
 
     def predictions(self, engine: Engine, request: Request) -> Iterator[pa.RecordBatch]:
-        for rows, output, embedding in self._infer(engine, None, request.embeddings):
+        for rows, output, embedding in self.infer(engine, None, request.embeddings):
             columns = self._ids(rows) | self.target.columns(output)
             yield pa.record_batch(
                 columns if embedding is None else columns | {"embedding": vectors(embedding)}

@@ -24,6 +24,8 @@ from lgcn_dist.tables.predictions import PredictionFolder, Request
 from lgcn_dist.tasks.scores import Tally
 from lgcn_dist.tasks.task import chunks
 from lgcn_dist.training.checkpoints import Weights
+from lgcn_dist.training.diagnose import diagnose
+from lgcn_dist.training.diagnosis import Diagnosis
 from lgcn_dist.training.encoder import Encoder
 from lgcn_dist.training.group import process_group
 from lgcn_dist.training.inference import Inference
@@ -171,6 +173,9 @@ class Worker:
         seen = Seen(leave_out, self._graph.scratch)
         fresh = (lambda keys: ~seen.holds(keys)) if leave_out else None
         return reduce(operator.add, self._task.tallies(self._inference, split, fresh))
+
+    def diagnose(self, card: ModelCard, split: str) -> Diagnosis:
+        return diagnose(self._task, self._inference, self._graph, card, split)
 
     def record_training_examples(self, folder: Location, earlier: Sequence[Location]) -> list[Location]:
         """Writes the keys of this worker's share of the training examples, less those in `earlier`."""
