@@ -114,6 +114,9 @@ class RunFolder:
         record = read_manifest(self._record, FORMAT)
         return RunRecord(Config.model_validate(record["config"]), record["fingerprint"]) if record else None
 
+    def status(self) -> dict[str, Any] | None:
+        return self._status.read_json()
+
     def logged(self) -> list[dict[str, Any]]:
         return list(map(json.loads, _whole_lines(self.metrics)))
 

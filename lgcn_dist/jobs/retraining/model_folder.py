@@ -102,6 +102,9 @@ class ModelFolder:
     def candidate_url(self, head: Head, key: str) -> str:
         return f"{self.url.rstrip('/')}/{self._candidates.name}/{head.name_for(key)}"
 
+    def version_url(self, name: str) -> str:
+        return f"{self.url.rstrip('/')}/{self._versions.name}/{name}"
+
     def write_version(self, name: str, version: StoredVersion, claim: Claim) -> None:
         folder = self._versions / name
         version.model.commit(folder / "model", claim)

@@ -195,6 +195,8 @@ class _Round:
         if current and not verdict.is_new_baseline:
             baseline, baseline_model = current.info.baseline, current.baseline
         info = Version(number=number, round=played, config=resolved, seen=seen, baseline=baseline)
+        curves = RunFolder(self._folder.candidate_url(self._head, self._key)).metrics
+        RunFolder(self._folder.version_url(self._name)).metrics.copy_from(curves)  # for `report`
         self._folder.write_version(self._name, StoredVersion(info, candidate, baseline_model), self._claim)
         state.kept = dict([*sorted(state.kept.items()), (number, self._name)][-self._config.retrain.keep :])
         state.last_version, state.classes = number, candidate.card.classes

@@ -1,0 +1,1 @@
+"""The parts of `report`: the cards of its page, and their layout."""

@@ -1,0 +1,142 @@
+"""`report`: one self-contained HTML page about a run or a model folder."""
+
+import json
+import operator
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple, TypedDict
+
+from lgcn_dist.config import Source, load_config, overrides_of
+from lgcn_dist.config.loading import flatten
+from lgcn_dist.errors import InputError
+from lgcn_dist.graph.manifest import Manifest, PreparedGraph
+from lgcn_dist.jobs.label_checks import EXAMPLES
+from lgcn_dist.jobs.page.course import duration, learning_curves, shard_balance, time_spent
+from lgcn_dist.jobs.page.facts import Facts, read_facts
+from lgcn_dist.jobs.page.layout import Card, Page, Table, Tile, render
+from lgcn_dist.jobs.page.quality import baseline_scores, quality_cards
+from lgcn_dist.jobs.page.versions import history_table, rounds_chart
+from lgcn_dist.jobs.saved_run import SavedRun
+from lgcn_dist.progress import log
+from lgcn_dist.runtime.placement import check_placement
+from lgcn_dist.runtime.team import Team
+from lgcn_dist.storage import Location, redact
+from lgcn_dist.training.diagnosis import Diagnosis
+from lgcn_dist.training.model_card import ModelCard
+
+_SPLIT_NAMES = {"test": "test", "val": "validation", "train": "training"}
+
+
+class ReportResult(TypedDict):
+    output: str
+    split: str | None  # the one that the model's errors are shown on
+    notices: list[str]  # what the page lacks, and why
+
+
+class _Scored(NamedTuple):
+    card: ModelCard
+    manifest: Manifest
+    split: str
+    found: Diagnosis
+    is_own_graph: bool
+
+
+def _score(url: str, sources: Sequence[Source], facts: Facts) -> _Scored:
+    run = SavedRun(url, sources, for_prediction=False)
+    # Whoever saw an unfinished run's test score could stop it by that score.
+    splits = [split for split in _SPLIT_NAMES if split != "test" or not facts.unfinished]
+
+    def diagnose(team: Team, graph: PreparedGraph) -> _Scored:
+        if not (split := next(filter(graph.manifest.split_size, splits), None)):
+            raise InputError("{} has no {} to score.".format(*EXAMPLES[run.config.task]))
+        log.info("Scoring the %s split", _SPLIT_NAMES[split])
+        found = reduce(operator.add, team.each("diagnose", run.model.card, split))
+        return _Scored(run.model.card, graph.manifest, split, found, run.fingerprint == facts.fingerprint)
+
+    return run.perform(diagnose)
+
+
+def _notices(facts: Facts, scored: _Scored | None, obstacle: str | None) -> Iterator[str]:
+    if facts.unfinished:
+        yield f"This run is unfinished, so its test split is not scored. {facts.unfinished}"
+    if scored is None:
+        yield (
+            "The baseline, the model's errors, the embeddings and the shards are left out, as they need "
+            f"the model and its graph. {obstacle}"
+        )
+        return
+    if not scored.is_own_graph:
+        yield "The baseline, the errors, the embeddings and the shards are of other tables than the run's."
+    if scored.split == "train":
+        yield "No held-out split can be scored, so the training split is shown. It flatters the model."
+
+
+def _tiles(facts: Facts, scored: _Scored | None) -> Iterator[Tile]:
+    split, scores = ("test", facts.test) if facts.test else ("val", facts.val)
+    if scored:
+        split, scores = scored.split, scored.found.model.scores()
+    metric = facts.config.train.metric if facts.config.train.metric in scores else "loss"
+    if scores:
+        yield Tile(scores[metric], f"{_SPLIT_NAMES[split]} {metric}")
+    if scored:
+        yield Tile(baseline_scores(scored.found).get(metric), "of a trivial baseline")
+        yield Tile(scored.manifest.nodes, "nodes")
+        yield Tile(scored.manifest.edges, "edges")
+    yield Tile(facts.steps, f"steps, best at {facts.best_step:,}" if facts.val else "steps")
+    if facts.entries:
+        yield Tile(duration(facts.entries[-1]["elapsed"]), "of training")
+
+
+def _recorded_scores(facts: Facts) -> Iterator[Card]:
+    if rows := [(name, facts.val.get(name), facts.test.get(name)) for name in facts.val | facts.test]:
+        yield Card("Scores of the best model", Table(("Metric", "Validation", "Test"), rows))
+
+
+def _page(folder: Location, facts: Facts, scored: _Scored | None, notices: list[str]) -> Page:
+    config, entries, metric = facts.config, facts.entries, facts.config.train.metric
+    sections = {
+        "Training": [
+            *learning_curves(entries, metric, facts.best_step if facts.val else 0),
+            *_recorded_scores(facts),
+        ]
+    }
+    if scored:
+        heading = f"The {_SPLIT_NAMES[scored.split]} split: {scored.found.model.examples:,} examples"
+        sections[heading] = quality_cards(scored.found, scored.card, scored.manifest)
+    sections["Resources"] = [
+        *time_spent(entries),
+        *([shard_balance(scored.manifest, entries)] if scored else []),
+    ]
+    sections["Versions"] = [*rounds_chart(facts.history, metric), *history_table(facts.history)]
+    about = [f"{config.task} task", f"model {config.model.name}"]
+    about += [f"version {max(facts.history[-1].state.kept)}"] if facts.history else []
+    settings = {
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in flatten(config.model_dump(mode="json")).items()
+    }
+    return Page(folder.name, " · ".join(about), notices, list(_tiles(facts, scored)), sections, settings)
+
+
+def _check_output(file: Location) -> None:
+    if file.exists() and (file.fs.isdir(file.path) or not file.name.lower().endswith((".html", ".htm"))):
+        raise InputError(
+            f"--output: {file} exists, and is not an HTML file. Give a name such as report.html."
+        )
+
+
+def report(url: str, sources: Sequence[Source], output: str | None = None) -> ReportResult:
+    folder, facts, overrides = Location.of(url), read_facts(url), overrides_of(sources)
+    file = Location.of(output) if output else folder / "report.html"
+    _check_output(file)
+    placement = {key: value for key, value in overrides.items() if key.startswith("cluster.")}
+    check_placement(load_config(placement).cluster)
+    scored, obstacle = None, None
+    try:
+        scored = _score(url, sources, facts)
+    except InputError as error:
+        if placement != overrides:  # the fault is then in what the user has just named
+            raise
+        obstacle = redact(str(error))
+    notices = list(_notices(facts, scored, obstacle))
+    file.write_bytes(render(_page(folder, facts, scored, notices)).encode())
+    return ReportResult(output=str(file), split=scored.split if scored else None, notices=notices)
