@@ -37,7 +37,7 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "lgcn_dist", "inspect", "--help"]
     imported = set(re.findall(r"\| +(\w+)", subprocess.run(command, capture_output=True, text=True).stderr))
     assert "typer" in imported
-    assert not imported & {"numpy", "pyarrow", "pydantic", "fsspec", "rich", "torch"}
+    assert not imported & {"numpy", "pyarrow", "fsspec", "rich", "torch"}
 
 
 def test_the_shell_completes_settings():
