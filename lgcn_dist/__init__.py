@@ -4,12 +4,16 @@ Each function does what the command of the same name does. Settings are given as
 (the path of a YAML file, then `key=value` strings), as mappings, or as keywords:
 
     lgcn_dist.train("examples/cora.yaml", "model.name=gcn", output="runs/gcn", train={"steps": 200})
+
+Tables may also be pyarrow tables or pandas frames, and `data` may be a PyG `Data`.
 """
 
 from __future__ import annotations
 
 import importlib
 import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from lgcn_dist import progress as _progress  # noqa: F401 (sets up the logger before users adjust it)
@@ -17,7 +21,9 @@ from lgcn_dist.errors import InputError, LgcnError, TryLater
 
 # Jobs are imported when called, so that importing the package and `--help` are quick.
 if TYPE_CHECKING:
-    from lgcn_dist.config import Source
+    from lgcn_dist.config import Config, Source
+    from lgcn_dist.interop.loader import SubgraphLoader
+    from lgcn_dist.interop.trained_model import TrainedModel
     from lgcn_dist.jobs.dataset import DatasetResult
     from lgcn_dist.jobs.demo import DemoResult
     from lgcn_dist.jobs.evaluate import EvaluateResult
@@ -31,13 +37,28 @@ if TYPE_CHECKING:
     from lgcn_dist.jobs.tuning.tune import TuneResult
 
 __all__ = [
+    "DatasetResult",
+    "DemoResult",
+    "EvaluateResult",
     "InputError",
+    "InspectResult",
     "LgcnError",
+    "PredictResult",
+    "PrepareResult",
+    "ReportResult",
+    "RetrainResult",
+    "RollbackResult",
+    "SubgraphLoader",
+    "TrainResult",
+    "TrainedModel",
     "TryLater",
+    "TuneResult",
     "dataset",
     "demo",
     "evaluate",
     "inspect",
+    "load_model",
+    "loader",
     "predict",
     "prepare",
     "report",
@@ -48,12 +69,45 @@ __all__ = [
 ]
 
 _Path = str | os.PathLike[str]
+_MODULE_OF_TYPE = {
+    "DatasetResult": "jobs.dataset",
+    "DemoResult": "jobs.demo",
+    "EvaluateResult": "jobs.evaluate",
+    "InspectResult": "jobs.inspect",
+    "PredictResult": "jobs.predict",
+    "PrepareResult": "jobs.prepare",
+    "ReportResult": "jobs.report",
+    "RetrainResult": "jobs.retraining.retrain",
+    "RollbackResult": "jobs.retraining.rollback",
+    "SubgraphLoader": "interop.loader",
+    "TrainResult": "jobs.run_folder",
+    "TrainedModel": "interop.trained_model",
+    "TuneResult": "jobs.tuning.tune",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name == "nn":
         return importlib.import_module("lgcn_dist.nn")
+    if name in _MODULE_OF_TYPE:
+        return getattr(importlib.import_module(f"lgcn_dist.{_MODULE_OF_TYPE[name]}"), name)
     raise AttributeError(f"module 'lgcn_dist' has no attribute '{name}'")
+
+
+def _settings(
+    *sources: Source, keep: bool = False, run: _Path | None = None
+) -> AbstractContextManager[dict[str, Any]]:
+    from lgcn_dist.interop.in_memory import as_files
+
+    return as_files(sources, keep=keep, run=None if run is None else os.fspath(run))
+
+
+@contextmanager
+def _config(*sources: Source, keep: bool = False) -> Iterator[Config]:
+    from lgcn_dist.config import load_config
+
+    with _settings(*sources, keep=keep) as settings:
+        yield load_config(settings)
 
 
 def demo(output: _Path = "runs/demo") -> DemoResult:
@@ -72,52 +126,42 @@ def dataset(name: str, folder: _Path, *, raw: str | None = None, **sizes: int) -
 
 def prepare(*sources: Source, **settings: Any) -> PrepareResult:
     """Builds the partitioned graph, unless the same input is already prepared."""
-    from lgcn_dist.config import load_config
+    with _config(*sources, settings, keep=True) as config:
+        from lgcn_dist.jobs import prepare
 
-    config = load_config(*sources, settings)
-    from lgcn_dist.jobs import prepare
-
-    return prepare.prepare(config)
+        return prepare.prepare(config)
 
 
 def inspect(*sources: Source, **settings: Any) -> InspectResult:
     """Describes the graph and what is wrong with it."""
-    from lgcn_dist.config import load_config
+    with _config(*sources, settings) as config:
+        from lgcn_dist.jobs import inspect
 
-    config = load_config(*sources, settings)
-    from lgcn_dist.jobs import inspect
-
-    return inspect.inspect(config)
+        return inspect.inspect(config)
 
 
 def train(*sources: Source, **settings: Any) -> TrainResult:
     """Prepares if needed, trains and evaluates. Goes on with the run that `output` holds, if any."""
-    from lgcn_dist.config import load_config
+    with _config(*sources, settings, keep=True) as config:
+        from lgcn_dist.jobs import train
 
-    config = load_config(*sources, settings)
-    from lgcn_dist.jobs import train
-
-    return train.train(config)
+        return train.train(config)
 
 
 def tune(*sources: Source, **settings: Any) -> TuneResult:
     """Searches settings on validation, and writes the best as `best.yaml` in `output`."""
-    from lgcn_dist.config import load_config
+    with _config(*sources, settings, keep=True) as config:
+        from lgcn_dist.jobs.tuning import tune
 
-    config = load_config(*sources, settings)
-    from lgcn_dist.jobs.tuning import tune
-
-    return tune.tune(config)
+        return tune.tune(config)
 
 
 def retrain(*sources: Source, **settings: Any) -> RetrainResult:
     """One round of scheduled retraining into the model folder `output`."""
-    from lgcn_dist.config import load_config
+    with _config(*sources, settings) as config:
+        from lgcn_dist.jobs.retraining import retrain
 
-    config = load_config(*sources, settings)
-    from lgcn_dist.jobs.retraining import retrain
-
-    return retrain.retrain(config)
+        return retrain.retrain(config)
 
 
 def rollback(models: _Path) -> RollbackResult:
@@ -131,7 +175,8 @@ def evaluate(run: _Path, *sources: Source, **settings: Any) -> EvaluateResult:
     """Scores the run's best model on its graph, or on the one that `data.*` names."""
     from lgcn_dist.jobs import evaluate
 
-    return evaluate.evaluate(os.fspath(run), [*sources, settings])
+    with _settings(*sources, settings, run=run) as overrides:
+        return evaluate.evaluate(os.fspath(run), [overrides])
 
 
 def predict(
@@ -148,11 +193,35 @@ def predict(
     from lgcn_dist.jobs import predict
 
     options = embeddings, overwrite, top_k, None if pairs is None else os.fspath(pairs)
-    return predict.predict(os.fspath(run), [*sources, settings], os.fspath(output), *options)
+    with _settings(*sources, settings, run=run) as overrides:
+        return predict.predict(os.fspath(run), [overrides], os.fspath(output), *options)
 
 
 def report(run: _Path, *sources: Source, output: _Path | None = None, **settings: Any) -> ReportResult:
     """Writes one self-contained HTML page about a run or a model folder."""
     from lgcn_dist.jobs import report
 
-    return report.report(os.fspath(run), [*sources, settings], None if output is None else os.fspath(output))
+    with _settings(*sources, settings, run=run) as overrides:
+        return report.report(os.fspath(run), [overrides], None if output is None else os.fspath(output))
+
+
+def loader(
+    *sources: Source,
+    split: str | None = "train",
+    shuffle: bool | None = None,
+    rank: int = 0,
+    world_size: int = 1,
+    **settings: Any,
+) -> SubgraphLoader:
+    """PyG batches of sub-graphs around a split's nodes, or around all. Only `train` shuffles by default."""
+    from lgcn_dist.interop.loader import SubgraphLoader
+
+    with _settings(*sources, settings, keep=True) as overrides:
+        return SubgraphLoader(overrides, split, shuffle, rank, world_size)
+
+
+def load_model(run: _Path) -> TrainedModel:
+    """The run's best model, or a model folder's current one, as an `nn.Module` in evaluation mode."""
+    from lgcn_dist.interop.trained_model import TrainedModel
+
+    return TrainedModel(os.fspath(run))
