@@ -26,7 +26,9 @@ PHASES = {
     r"jobs/prepare\.py:": "prepare",
     r"jobs/train\.py:": "train",
 }
-_CLAIM_NUMBER = re.compile(r"(?<=checkpoints/)\d{6}|(?<=model/)\d{6}-\d{6}|(?<=versions/\d{6}-)\d{6}|~\w+")
+_CLAIM_NUMBER = re.compile(
+    r"(?<=checkpoints/)\d{6}|(model|baseline)/\d{6}-\d{6}|(?<=versions/\d{6}-)\d{6}|~\w+"
+)
 
 
 def announce(action: str) -> None:
