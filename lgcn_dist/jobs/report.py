@@ -14,7 +14,7 @@ from lgcn_dist.jobs.label_checks import EXAMPLES
 from lgcn_dist.jobs.page.course import duration, learning_curves, shard_balance, time_spent
 from lgcn_dist.jobs.page.facts import Facts, read_facts
 from lgcn_dist.jobs.page.layout import Card, Page, Table, Tile, render
-from lgcn_dist.jobs.page.quality import baseline_scores, quality_cards
+from lgcn_dist.jobs.page.quality import BASELINES, baseline_scores, kind_of, quality_cards
 from lgcn_dist.jobs.page.versions import history_table, rounds_chart
 from lgcn_dist.jobs.saved_run import SavedRun
 from lgcn_dist.progress import log
@@ -87,9 +87,17 @@ def _tiles(facts: Facts, scored: _Scored | None) -> Iterator[Tile]:
         yield Tile(duration(facts.entries[-1]["elapsed"]), "of training")
 
 
-def _recorded_scores(facts: Facts) -> Iterator[Card]:
-    if rows := [(name, facts.val.get(name), facts.test.get(name)) for name in facts.val | facts.test]:
-        yield Card("Scores of the best model", Table(("Metric", "Validation", "Test"), rows))
+def _scores(facts: Facts, scored: _Scored | None) -> Iterator[Card]:
+    columns, note = {"Validation": facts.val, "Test": facts.test}, ""
+    if scored:
+        split = _SPLIT_NAMES[scored.split]
+        columns[split.title() if scored.is_own_graph else "New"] = scored.found.model.scores()
+        columns["Baseline"] = baseline_scores(scored.found)
+        note = f"The baseline is scored on the {split} split. It {BASELINES[kind_of(scored.card)]}"
+    columns = {title: scores for title, scores in columns.items() if scores}
+    names = dict.fromkeys(name for scores in columns.values() for name in scores)
+    if rows := [(name, *(scores.get(name) for scores in columns.values())) for name in names]:
+        yield Card("Scores of the best model", Table(("Metric", *columns), rows), note)
 
 
 def _page(folder: Location, facts: Facts, scored: _Scored | None, notices: list[str]) -> Page:
@@ -97,7 +105,7 @@ def _page(folder: Location, facts: Facts, scored: _Scored | None, notices: list[
     sections = {
         "Training": [
             *learning_curves(entries, metric, facts.best_step if facts.val else 0),
-            *_recorded_scores(facts),
+            *_scores(facts, scored),
         ]
     }
     if scored:

@@ -15,7 +15,7 @@ _MOST_POINTS = 400
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
+    return f"{seconds:.{1 + (seconds < 1)}f} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
 
 
 def _curves(title: str, best_step: int, series: Mapping[str, Sequence[tuple[int, float]]]) -> Card:
@@ -62,12 +62,13 @@ def time_spent(entries: Entries) -> Iterator[Card]:
 
 
 def shard_balance(manifest: Manifest, entries: Entries) -> Card:
+    examples = "pairs.train" if manifest.task == "link" else TRAINING_EXAMPLES
     rows = [
         (
             number,
             shard.nodes,
             shard.edges,
-            shard.rows(TRAINING_EXAMPLES),
+            shard.rows(examples),
             f"{shard.cut_edges / (shard.edges or 1):.0%}",
         )
         for number, shard in enumerate(manifest.shards)
@@ -79,6 +80,7 @@ def shard_balance(manifest: Manifest, entries: Entries) -> Card:
             f"The fullest hold {nodes:.2f} times an even share of nodes, and {edges:.2f} of edges. "
             f"{manifest.edge_cut:.1%} of the edges are cut."
         )
+    note += " Edges and examples are those of training."
     if remote := sum(entry["remote_share"] for entry in entries):
         note += f" {remote / len(entries):.0%} of the rows that training read came from other hosts."
-    return Card("Shard balance", Table(("Shard", "Nodes", "Edge ends", "Training", "Cut"), rows, ()), note)
+    return Card("Shard balance", Table(("Shard", "Nodes", "Edge ends", "Examples", "Cut"), rows, ()), note)

@@ -25,7 +25,7 @@ class Bars(NamedTuple):
 class Matrix(NamedTuple):
     """Each cell is shaded by its share of its row."""
 
-    names: Sequence[object]
+    names: Sequence[str]
     counts: Sequence[Sequence[int]]
 
 

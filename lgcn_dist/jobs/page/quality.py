@@ -14,12 +14,16 @@ from lgcn_dist.training.model_card import ModelCard
 _NARROW_MATRIX, _LARGEST_MATRIX = 7, 20
 _MOST_ROWS = 1000
 _THRESHOLDS = 200
-_BASELINES = {
-    "classes": "The baseline always predicts the commonest class of the training split.",
-    "multilabel": "The baseline always predicts the labels that over half the training examples have.",
-    "regression": "The baseline always predicts the mean training label, after any transform.",
-    "link": "The baseline scores pairs at random. Its figures are expected values.",
+BASELINES = {
+    "classes": "always predicts the commonest class of the training split.",
+    "multilabel": "always predicts the labels that over half the training examples have.",
+    "regression": "always predicts the mean training label, after any transform.",
+    "link": "scores pairs at random, and its figures are expected values.",
 }
+
+
+def kind_of(card: ModelCard) -> str:
+    return card.target.kind if card.target else "link"
 
 
 def _ranked(found: Diagnosis) -> tuple[np.ndarray, np.ndarray]:
@@ -40,12 +44,6 @@ def baseline_scores(found: Diagnosis) -> Scores:
         "mrr": float(np.mean(1 / ranks)),
         **{f"hits@{k}": float(np.mean(ranks <= k)) for k in HITS_AT},
     }
-
-
-def _against_baseline(found: Diagnosis, kind: str) -> Card:
-    baseline = baseline_scores(found)
-    rows = [(name, score, baseline.get(name)) for name, score in found.model.scores().items()]
-    return Card("Against a trivial baseline", Table(("Metric", "Model", "Baseline"), rows), _BASELINES[kind])
 
 
 def _commonest(found: Diagnosis) -> list[int]:
@@ -150,10 +148,10 @@ def _embedding(found: Diagnosis, names: Sequence[str], kind: str) -> Card:
 
 
 def quality_cards(found: Diagnosis, card: ModelCard, manifest: Manifest) -> list[Card]:
-    kind = card.target.kind if card.target else "link"
+    kind = kind_of(card)
     # As a target numbers them: the model's classes, then the graph's others.
     names = list(map(str, dict.fromkeys([*card.classes, *manifest.labels.classes])))
-    cards = [_against_baseline(found, kind), _embedding(found, names, kind)]
+    cards = [_embedding(found, names, kind)]
     if card.target is None:
         cards += [_ranks(found), *_ranking_curves(found, "Each edge is set against one random non-edge.")]
     elif kind == "regression":

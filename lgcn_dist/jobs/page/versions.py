@@ -30,7 +30,7 @@ def rounds_chart(history: Sequence[Record], metric: str) -> Iterator[Card]:
     if not any(metric in compared.candidate for _, compared in rounds):
         return
     axes, numbers = new_axes("round", metric, whole_x=True), np.arange(len(rounds)) + 1
-    axes.plot(numbers, [each.current.get(metric, np.nan) for _, each in rounds], color=GREY, marker="_")
+    axes.plot(numbers, [each.current.get(metric, np.nan) for _, each in rounds], color=GREY, marker=".")
     axes.scatter(
         numbers,
         [each.candidate.get(metric, np.nan) for _, each in rounds],
