@@ -27,7 +27,7 @@ PHASES = {
     r"jobs/train\.py:": "train",
 }
 _CLAIM_NUMBER = re.compile(
-    r"(?<=checkpoints/)\d{6}|(model|baseline)/\d{6}-\d{6}|(?<=versions/\d{6}-)\d{6}|~\w+"
+    r"(?<=checkpoints/)\d{6}|((?<=model/)|(?<=baseline/))\d{6}-\d{6}|(?<=versions/\d{6}-)\d{6}|~\w+"
 )
 
 
