@@ -22,7 +22,7 @@ from lgcn_dist.ops.spmm import spmm, spmm_plain
 
 
 @contextmanager
-def _forbidding_synchronisation(device):
+def forbidding_synchronisation(device):
     if torch.device(device).type != "cuda":
         yield
         return
@@ -93,7 +93,7 @@ class Case:
         xs, grad = [x.to(device) for x in xs], grad.to(device)
         assert gpu.runs_triton(xs[0])
         spans = mock.patch.object(programs, "_MIN_SPAN_BITS", self.min_span_bits or programs._MIN_SPAN_BITS)
-        with spans, _forbidding_synchronisation(device):
+        with spans, forbidding_synchronisation(device):
             found = self.run(matrix, xs, grad)
         dtypes = [grad.dtype, *[self.dtype] * len(xs), grad.dtype]
         for tensor, oracle, dtype in zip(found, expected, dtypes, strict=True):
