@@ -174,6 +174,7 @@ class Worker:
         fresh = (lambda keys: ~seen.holds(keys)) if leave_out else None
         return reduce(operator.add, self._task.tallies(self._inference, split, fresh))
 
+    @_inferring
     def diagnose(self, card: ModelCard, split: str) -> Diagnosis:
         return diagnose(self._task, self._inference, self._graph, card, split)
 
