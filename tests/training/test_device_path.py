@@ -15,7 +15,15 @@ from lgcn_dist.sampling.device_bfs import DeviceSampler
 from lgcn_dist.sampling.sampler import Sampler
 from lgcn_dist.training import hot_rows
 from lgcn_dist.training.inference import Inference
-from tests.graphs import last_checkpoint, matrix_of, prepared, reading, vector_column, with_column
+from tests.graphs import (
+    last_checkpoint,
+    matrix_of,
+    prepared,
+    read_predictions,
+    reading,
+    vector_column,
+    with_column,
+)
 from tests.task_tables import TABLES, written
 
 ROOMY, TIGHT = 1 << 30, 12_000  # bytes
@@ -57,6 +65,7 @@ def test_what_the_device_holds_changes_no_weight(tmp_path, monkeypatch, task, fe
     settings, calls = job(tmp_path, task, features), Counter()
     expected = lgcn_dist.train(*settings, output=tmp_path / "host")
     monkeypatch.setattr(hot_rows, "_BYTES_AT_ONCE", 3000)
+    monkeypatch.setattr(Inference, "_measure_gpu", lambda self: 1 << 22)  # TIGHT would take node by node
     for owner, method in ((Sampler, "sample"), (DeviceSampler, "sample"), (hot_rows.HotRows, "read")):
         count_calls(monkeypatch, calls, owner, method)
 
@@ -90,11 +99,13 @@ def test_inference_takes_chunks_that_suit_the_device(small_data, tmp_path, monke
     lgcn_dist.train(small_data, "train.steps=1", "cluster.device=cpu", output=tmp_path)
     calls, chunks = Counter(), []
     count_calls(monkeypatch, calls, Inference, "_compute")
-    for free in (ROOMY, 1 << 20):
+    for free in (ROOMY, 100_000):  # the second cannot hold a layer's whole input
         monkeypatch.setattr(memory, "free_bytes", lambda device, free=free: free)
         lgcn_dist.predict(tmp_path, "cluster.device=cpu", output=tmp_path / str(free))
         chunks.append(calls.pop(Inference) - 3)  # less the dry run
-    assert chunks[0] == 3 < chunks[1] / 2
+    assert chunks[0] == 3 < chunks[1] / 10
+    whole, gathered = (read_predictions(tmp_path / str(free))["probabilities"] for free in (ROOMY, 100_000))
+    np.testing.assert_allclose(matrix_of(gathered), matrix_of(whole), atol=1e-5)
 
 
 @pytest.mark.parametrize(
