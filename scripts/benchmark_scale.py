@@ -1,8 +1,8 @@
-"""Takes a generated graph through prepare, training and predict, and measures each command.
+"""Takes a generated graph through every stage, and measures each command.
 
     python scripts/benchmark_scale.py FOLDER --nodes 1000000 --edges 15000000 [KEY=VALUE ...]
 
-The tables stay in FOLDER for the next time. `cluster.*` settings go to all three commands.
+The tables stay in FOLDER for the next time. `cluster.*` settings go to every command.
 """
 
 import argparse
@@ -43,11 +43,13 @@ def main():
             "prepare": measure(*COMMAND, "prepare", *settings, "--json"),
             "train": measure(*COMMAND, "train", *settings, "--json"),
             "predict": measure(*COMMAND, "predict", run, "--output", run / "predictions", *cluster, "--json"),
+            "inspect": measure(*COMMAND, "inspect", *settings, "--json"),
+            "report": measure(*COMMAND, "report", run, *cluster, "--json"),
         }
         print("| Command | Seconds | Peak memory, GB | With mapped files, GB |\n|---|---|---|---|")
         for name, stage in stages.items():
             print(f"| {name} | {stage.seconds:.1f} | {stage.memory:.2f} | {stage.resident:.2f} |")
-        graph, result, predicted = (json.loads(stage.stdout) for stage in stages.values())
+        graph, result, predicted, inspected, _ = (json.loads(stage.stdout) for stage in stages.values())
         last = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
         stored = sum(file.stat().st_size for file in (run / "graphs").rglob("*"))
         print(f"\n{graph['edges']:,} edges in {graph['partitions']} shards, {stored / 1e9:.2f} GB on disk")
@@ -56,6 +58,7 @@ def main():
             f"{last['step']} steps in {last['elapsed']:.1f} s, test accuracy {result['test']['accuracy']:.3f}"
         )
         print(f"{predicted['rows']:,} predictions")
+        print(f"inspect foresaw {inspected['needs']['memory'] / 1e9:.2f} GB for training")
     finally:
         shutil.rmtree(run)
 

@@ -49,14 +49,28 @@ def _tracked(run: RunFolder, settings: dict[str, Any]) -> TrackedRun:
     return TrackedRun(folder.name, folder, settings, history)
 
 
-def _feed(name: str, run: TrackedRun, queue: SimpleQueue[Point | Outcome]) -> None:
+@contextmanager
+def _forgiving(name: str) -> Iterator[None]:
     try:
-        tracker: Tracker = pkgutil.resolve_name(f"{__package__}.{name}:{_TRACKERS[name]}")(run)
-        while isinstance(item := queue.get(), Point):
-            tracker.add(item)
-        tracker.close(item)
+        yield
     except Exception as error:
         log.warning("Tracking in %s has stopped, and the run goes on: %s", name, redact(str(error)))
+
+
+class _Feeder(threading.Thread):
+    def __init__(self, name: str, run: TrackedRun) -> None:
+        super().__init__(name=name, daemon=True)
+        # Imported here, because two threads that import at once can be handed half-made modules.
+        self._kind: type[Tracker] = pkgutil.resolve_name(f"{__package__}.{name}:{_TRACKERS[name]}")
+        self._run, self.queue = run, SimpleQueue[Point | Outcome]()
+        self.start()
+
+    def run(self) -> None:
+        with _forgiving(self.name):
+            tracker = self._kind(self._run)
+            while isinstance(item := self.queue.get(), Point):
+                tracker.add(item)
+            tracker.close(item)
 
 
 @contextmanager
@@ -64,19 +78,15 @@ def tracking(run: RunFolder) -> Iterator[Callable[[Mapping[str, Any]], None]]:
     """Yields a function that takes an entry like those of metrics.jsonl. The run must have begun."""
     record = run.record()  # the settings as stored, which is without secrets
     assert record is not None
-    queues = {name: SimpleQueue[Point | Outcome]() for name in record.config.track}
-    tracked = _tracked(run, flatten(record.config.model_dump(mode="json"))) if queues else None
-    threads = [
-        threading.Thread(target=_feed, name=name, args=(name, tracked, queue), daemon=True)
-        for name, queue in queues.items()
-    ]
+    feeders = []
+    for name in dict.fromkeys(record.config.track):
+        with _forgiving(name):
+            feeders.append(_Feeder(name, _tracked(run, flatten(record.config.model_dump(mode="json")))))
 
     def send(item: Point | Outcome) -> None:
-        for queue in queues.values():
-            queue.put(item)
+        for feeder in feeders:
+            feeder.queue.put(item)
 
-    for thread in threads:
-        thread.start()
     outcome: Outcome = "failed"
     try:
         yield lambda entry: send(_point(entry))
@@ -86,7 +96,7 @@ def tracking(run: RunFolder) -> Iterator[Callable[[Mapping[str, Any]], None]]:
         raise
     finally:
         send(outcome)
-        for thread in threads:
-            thread.join(SECONDS_TO_FINISH)
-            if thread.is_alive():
-                log.warning("%s is not answering, and may lack the last metrics", thread.name)
+        for feeder in feeders:
+            feeder.join(SECONDS_TO_FINISH)
+            if feeder.is_alive():
+                log.warning("%s is not answering, and may lack the last metrics", feeder.name)
