@@ -6,8 +6,8 @@ from lgcn_dist.config import Config
 from lgcn_dist.graph.manifest import Manifest
 from lgcn_dist.jobs.defaults import bounds_of, settle_defaults
 
-_WORKER_BYTES = 500_000_000  # a process with torch, and a chunk of inference
-_RAY_BYTES = 1_400_000_000
+_WORKER_BYTES = 600_000_000  # a process with torch, and a chunk of inference
+_RAY_BYTES = 1_300_000_000
 _COPIES_OF_A_BATCH = 3
 _STORED_COPIES_OF_VECTORS = 7  # last and best, in two checkpoints and staged; and the model
 
