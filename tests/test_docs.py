@@ -13,7 +13,9 @@ def test_every_setting_is_documented():
     assert [key for key in KEYS if f"`{key}`" not in page] == []
 
 
-@pytest.mark.parametrize(("page", "made"), [("training.md", "result"), ("inspecting.md", "page"), ("models.md", "logits")])
+@pytest.mark.parametrize(
+    ("page", "made"), [("training.md", "result"), ("inspecting.md", "page"), ("models.md", "logits")]
+)
 def test_python_examples_run(page, made, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (example,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)

@@ -43,8 +43,8 @@ class _Scored(NamedTuple):
 
 def _score(url: str, sources: Sequence[Source], facts: Facts) -> _Scored:
     run = SavedRun(url, sources, for_prediction=False)
-    # Whoever saw an unfinished run's test score could stop it by that score.
-    splits = [split for split in _SPLIT_NAMES if split != "test" or not facts.unfinished]
+    # An unfinished run or a search's trial has no test score, since it could be chosen by one.
+    splits = [split for split in _SPLIT_NAMES if split != "test" or facts.test]
 
     def diagnose(team: Team, graph: PreparedGraph) -> _Scored:
         if not (split := next(filter(graph.manifest.split_size, splits), None)):

@@ -71,7 +71,7 @@ def test_a_broken_tracker_costs_a_warning_and_not_the_run(tmp_path, small_data, 
     assert capsys.readouterr().err.count("not answering" if fault == "hang" else "has stopped") == 1
 
 
-@pytest.mark.parametrize("job", [lgcn_dist.train, lgcn_dist.retrain])
+@pytest.mark.parametrize("job", [lgcn_dist.train, lgcn_dist.retrain, lgcn_dist.tune])
 def test_a_missing_extra_is_refused_before_any_work(tmp_path, small_data, monkeypatch, job):
     monkeypatch.setitem(sys.modules, "mlflow", None)
     with pytest.raises(lgcn_dist.InputError, match=r'pip install "\.\[mlflow\]"'):

@@ -8,6 +8,7 @@ from lgcn_dist.config import Config
 from lgcn_dist.errors import Diverged, InputError
 from lgcn_dist.jobs.prepare import store_url
 from lgcn_dist.jobs.run_folder import RunFolder
+from lgcn_dist.jobs.tracking.relay import require_trackers
 from lgcn_dist.jobs.tuning.folder import TuningFolder
 from lgcn_dist.jobs.tuning.records import Study, Trial, binding_settings
 from lgcn_dist.jobs.tuning.search import propose
@@ -38,6 +39,7 @@ def tune(config: Config) -> TuneResult:
     folder, space = TuningFolder(config.output), entries_of(config)
     parse_space(space)
     folder.check_usable()
+    require_trackers(config.track)
     check_placement(config.cluster)
     inputs = Inputs(config)
     new = Study(fingerprint=inputs.fingerprint, settings=binding_settings(config), space=space)
