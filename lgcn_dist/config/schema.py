@@ -11,6 +11,7 @@ MAX_PARTITIONS = 4096
 MAX_LAYERS = 64
 MAX_K = 128
 MIN_MEMORY = 10**9
+BATCH_SIZE = 512
 MODEL_NAMES = ("lgcn", "gcn", "sage", "gat", "mpnn")
 
 
@@ -39,13 +40,6 @@ def _model_name(name: str) -> str:
     if name not in MODEL_NAMES and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
         raise ValueError(f"should be {', '.join(MODEL_NAMES)}, or a PyG layer as package.module:Class")
     return name
-
-
-def _by_model(own: Any, others: Any) -> Any:
-    """A default that is `own` for LGCN and GCN, which follow their papers."""
-    return Field(
-        default_factory=lambda set_so_far: own if set_so_far.get("name") in MODEL_NAMES[:2] else others
-    )
 
 
 Auto = Literal["auto"]
@@ -134,19 +128,21 @@ class DataConfig(Section):
 
 class ModelConfig(Section):
     name: Annotated[str, AfterValidator(_model_name)] = "lgcn"
-    hidden_channels: Width = 32
+    hidden_channels: Width | Auto = "auto"
     num_layers: Annotated[int, Field(ge=0, le=MAX_LAYERS)] = Field(
         default_factory=lambda set_so_far: 1 if set_so_far.get("name") == "lgcn" else 2
     )
-    dropout: Rate = 0.5
-    input_dropout: Rate = 0.0
-    norm: Literal["none", "layer"] = _by_model("none", "layer")
-    residual: bool = _by_model(False, True)
-    scaling: Literal["column", "row", "none"] = "column"
+    dropout: Rate | Auto = "auto"
+    input_dropout: Rate | Auto = "auto"
+    node_dropout: Rate | Auto = "auto"
+    norm: Literal["auto", "none", "layer"] = "auto"
+    residual: bool | Auto = "auto"
+    scaling: Literal["auto", "column", "row", "none"] = "auto"
     k: Annotated[int, Field(ge=1, le=MAX_K)] = 8
-    conv_channels: Width | None = None
+    conv_channels: Width | Auto = "auto"
     num_convs: Count = 2
     embedding: Literal["linear", "gcn"] = "gcn"
+    hops: Annotated[int, Field(ge=1, le=MAX_LAYERS)] | Auto = "auto"
     classifier: Literal["linear", "gcn"] = "linear"
     heads: Width = 4
     readout: Literal["mean", "sum", "max"] = "mean"
@@ -157,7 +153,7 @@ class ModelConfig(Section):
     def _has_a_layer(self) -> Self:
         if self.name != "lgcn" and self.num_layers == 0:
             raise ValueError(f"num_layers must be at least 1 for {self.name}")
-        if self.name == "gat" and self.hidden_channels % self.heads:
+        if self.name == "gat" and self.hidden_channels != "auto" and self.hidden_channels % self.heads:
             raise ValueError(
                 f"hidden_channels ({self.hidden_channels}) must be a multiple of heads ({self.heads})"
             )
@@ -173,32 +169,42 @@ class ModelConfig(Section):
 
     @property
     def depth(self) -> int:
-        """The number of layers that aggregate over neighbours."""
+        """The number of layers that aggregate over neighbours; while `hops` is open, the least."""
         if self.name != "lgcn":
             return self.num_layers
-        return self.num_layers + (self.embedding == "gcn") + (self.classifier == "gcn")
+        hops = 1 if self.hops == "auto" else self.hops
+        return self.num_layers + hops * (self.embedding == "gcn") + (self.classifier == "gcn")
 
 
 class SamplerConfig(Section):
-    batch_size: Count = 512
+    batch_size: Count | Auto = "auto"
+    unlabelled: Annotated[int, Field(ge=0, lt=2**31)] | Auto = "auto"
     max_nodes: Count | Auto | None = "auto"
     max_frontier: Count | None = None
     fanout: Annotated[Count | list[Count] | Auto | None, BeforeValidator(_split_commas)] = "auto"
 
+    @property
+    def given_batch_size(self) -> int:
+        return BATCH_SIZE if self.batch_size == "auto" else self.batch_size
+
     @model_validator(mode="after")
     def _seeds_fit(self) -> Self:
-        if isinstance(self.max_nodes, int) and self.max_nodes < self.batch_size:
+        seeds = self.given_batch_size + (0 if self.unlabelled == "auto" else self.unlabelled)
+        if isinstance(self.max_nodes, int) and self.max_nodes < seeds:
             raise ValueError(
-                f"max_nodes ({self.max_nodes}) is under batch_size ({self.batch_size}), so the seeds do not "
-                "fit. Raise sampler.max_nodes or lower sampler.batch_size"
+                f"max_nodes ({self.max_nodes}) is under batch_size ({self.given_batch_size}) plus "
+                "unlabelled, so the seeds do not fit. Raise sampler.max_nodes or lower sampler.batch_size"
             )
         return self
 
 
 class TrainConfig(Section):
     steps: Count = 1000
-    lr: Annotated[float, Field(gt=0)] = 0.01
-    weight_decay: Annotated[float, Field(ge=0)] = 5e-4
+    lr: Annotated[float, Field(gt=0)] | Auto = "auto"
+    weight_decay: Annotated[float, Field(ge=0)] | Auto = "auto"
+    consistency: Annotated[float, Field(ge=0)] | Auto = "auto"
+    temperature: Annotated[float, Field(ge=0.01, le=1)] = 0.4
+    averaging: Rate | Auto = "auto"
     eval_every: Count | Auto = "auto"
     checkpoint_every: Count = 100
     patience: Count | Auto | None = "auto"
@@ -257,8 +263,11 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _one_fanout_per_hop(self) -> Self:
-        fanout = self.sampler.fanout
-        if isinstance(fanout, list) and len(fanout) != self.model.depth:
+        fanout, model = self.sampler.fanout, self.model
+        may_deepen = (model.name, model.embedding, model.hops) == ("lgcn", "gcn", "auto")
+        if isinstance(fanout, list) and (
+            len(fanout) < model.depth if may_deepen else len(fanout) != model.depth
+        ):
             raise ValueError(
                 f"sampler.fanout has {len(fanout)} entries, and the model aggregates over {self.model.depth} "
                 "hops. Give one entry for each hop, or a single number"
@@ -279,10 +288,10 @@ class Config(Section):
         if (
             self.task == "link"
             and isinstance(sampler.max_nodes, int)
-            and sampler.max_nodes < 3 * sampler.batch_size
+            and sampler.max_nodes < 3 * sampler.given_batch_size
         ):
             raise ValueError(
                 f"sampler.max_nodes ({sampler.max_nodes}) must be at least three times sampler.batch_size "
-                f"({sampler.batch_size}) for task=link: the ends of each edge, and as many negatives"
+                f"({sampler.given_batch_size}) for task=link: the ends of each edge, and as many negatives"
             )
         return self

@@ -21,6 +21,8 @@ from lgcn_dist.tables.inputs import Inputs
 from lgcn_dist.training.checkpoints import Checkpoint, SavedModel, TrainState
 from lgcn_dist.training.model_card import ModelCard
 
+_WARM_RATE = 0.3  # of train.lr: a new optimiser's first steps would undo much of what was learned
+
 Start = Callable[[ModelCard], SavedModel]
 """Takes the card that fits the graph, and gives the model to begin with. Empty weights start cold."""
 
@@ -85,7 +87,9 @@ def _train(
         if watch and not manifest.split_size("val"):
             raise InputError("The val split is empty, and `tune` compares its trials on it.")
         config = settle_defaults(config.replace(cluster=supervisor.seating.config), manifest)
-        first = start(ModelCard.fit(config, manifest))
+        first, training = start(ModelCard.fit(config, manifest)), config.train
+        if first.weights:
+            training = training.replace(lr=_WARM_RATE * float(training.lr))
 
         def from_last_checkpoint(seating: Seating) -> TrainResult:
             saved = Checkpoint.latest(run.checkpoints) if run.record() else None
@@ -104,7 +108,7 @@ def _train(
             )
             with assemble_team(seating, graph, card, config.seed, bounds_of(config)) as team:
                 run.begin(RunRecord(config, inputs.fingerprint), claim)
-                driver = Driver(team, run, claim, config.train, manifest, card, schedule, checkpoint, watch)
+                driver = Driver(team, run, claim, training, manifest, card, schedule, checkpoint, watch)
                 return driver.train()
 
         return supervisor.run(from_last_checkpoint, progress=run.checkpoints.names)

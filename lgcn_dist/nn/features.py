@@ -68,18 +68,30 @@ class Linear(nn.Module):
 
 
 class Dropout(nn.Module):
-    def __init__(self, rate: float) -> None:
-        super().__init__()
-        if not 0 <= rate < 1:
-            raise ValueError(f"dropout must be at least 0 and under 1, not {rate}")
-        self.rate = float(rate)
+    """Drops single values at `rate`, and whole rows at `row_rate`."""
 
-    def _drop(self, x: Tensor) -> Tensor:
-        return dropout(x, self.rate, self.training)
+    def __init__(self, rate: float, row_rate: float = 0.0) -> None:
+        super().__init__()
+        if not (0 <= rate < 1 and 0 <= row_rate < 1):
+            raise ValueError(f"dropout must be at least 0 and under 1, not {rate} and {row_rate}")
+        self.rate, self.row_rate = float(rate), float(row_rate)
 
     def forward(self, x: Features) -> Features:
+        if not self.training:
+            return x
+        kept = None
+        if self.row_rate:
+            rows = x if isinstance(x, Tensor) else x.sparse[0].csr.indptr[1:]
+            kept = dropout(torch.ones(len(rows), device=rows.device), self.row_rate, True)
+
+        def of_dense(part: Tensor) -> Tensor:
+            return dropout(part if kept is None else part * kept[:, None], self.rate, True)
+
+        def of_sparse(part: SparseRows) -> SparseRows:
+            values = part.values if kept is None else part.values * kept[part.csr.row_of_entries()]
+            return SparseRows(part.csr, dropout(values, self.rate, True))
+
         if isinstance(x, Tensor):
-            return self._drop(x)
-        sparse = tuple(SparseRows(part.csr, self._drop(part.values)) for part in x.sparse)
-        dense, tail = (None if part is None else self._drop(part) for part in (x.dense, x.tail))
-        return SparseFeatures(dense, sparse, tail)
+            return of_dense(x)
+        dense, tail = (None if part is None else of_dense(part) for part in (x.dense, x.tail))
+        return SparseFeatures(dense, tuple(map(of_sparse, x.sparse)), tail)

@@ -37,6 +37,13 @@ class GCNLayer(ProjectingLayer):
         return torch.addmm(self.bias, _aggregate(x_src, x_dst, block), self.linear.weight)
 
 
+class Smoothing(Layer):
+    """Moves each row half way to its GCN aggregate. With no weights, it adds reach and not capacity."""
+
+    def propagate(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
+        return _aggregate(x_src, x_dst, block).add_(x_dst).mul_(0.5)
+
+
 class GCN(Stack):
     """`num_layers` GCN layers. Takes the arguments of `Stack`, and returns logits."""
 

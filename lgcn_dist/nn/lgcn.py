@@ -5,9 +5,10 @@ from torch import Tensor, nn
 
 from lgcn_dist.nn.block import Block
 from lgcn_dist.nn.features import Dropout, Linear
-from lgcn_dist.nn.gcn import GCNLayer
+from lgcn_dist.nn.gcn import GCNLayer, Smoothing
 from lgcn_dist.nn.lgcl import LGCLConv
-from lgcn_dist.nn.network import Layer, Network, normalisation
+from lgcn_dist.nn.network import Layer, Network
+from lgcn_dist.nn.stack import Hidden, activation
 
 _DENSE_STAGES = {"linear": Linear, "gcn": GCNLayer}
 
@@ -15,21 +16,22 @@ _DENSE_STAGES = {"linear": Linear, "gcn": GCNLayer}
 class _Concatenated(Layer):
     """An LGCL whose output is appended to its input.
 
-    No ReLU follows. The k largest values share a large offset, which would push whole channels below zero.
+    A ReLU follows only a norm: the k largest share an offset, which would push whole channels below zero.
     """
 
-    def __init__(self, conv: LGCLConv, norm: nn.Module) -> None:
+    def __init__(self, conv: LGCLConv, after: nn.Module) -> None:
         super().__init__()
-        self.conv, self.norm, self.rows_per_node = conv, norm, conv.rows_per_node
+        self.conv, self.after, self.rows_per_node = conv, after, conv.rows_per_node
 
     def propagate(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
-        return torch.cat([x_dst, self.norm(self.conv.propagate(x_src, x_dst, block))], dim=1)
+        return torch.cat([x_dst, self.after(self.conv.propagate(x_src, x_dst, block))], dim=1)
 
 
 class LGCN(Network):
     """An embedding, `num_layers` LGCLs that each add `conv_channels` channels, and a classifier.
 
     Returns logits. `embedding` and `classifier` are "linear", or "gcn" as in the authors' experiments.
+    A GCN embedding reaches `hops` hops: one layer and then smoothing or, with `residual`, that many layers.
     """
 
     def __init__(
@@ -44,16 +46,36 @@ class LGCN(Network):
         num_convs: int = 2,
         dropout: float = 0.5,
         input_dropout: float = 0.0,
+        node_dropout: float = 0.0,
         norm: str = "none",
         embedding: str = "linear",
+        hops: int = 1,
+        residual: bool = False,
         classifier: str = "linear",
     ) -> None:
         if not {embedding, classifier} <= _DENSE_STAGES.keys():
             raise ValueError("embedding and classifier must each be 'linear' or 'gcn'")
-        stages = [Dropout(input_dropout), _DENSE_STAGES[embedding](in_channels, hidden_channels)]
+        stages: list[nn.Module] = [Dropout(input_dropout, node_dropout)]
+        if embedding == "linear":
+            stages.append(Linear(in_channels, hidden_channels))
+        elif residual:
+            stages += [Linear(in_channels, hidden_channels), Dropout(dropout)]
+            for _ in range(hops):
+                after = activation(hidden_channels, norm, dropout)
+                stages.append(Hidden(GCNLayer(hidden_channels, hidden_channels), after, residual))
+        else:
+            stages += [GCNLayer(in_channels, hidden_channels), *(Smoothing() for _ in range(hops - 1))]
         channels, growth = hidden_channels, conv_channels or hidden_channels
         for _ in range(num_layers):
             conv = LGCLConv(channels, growth, k, num_convs=num_convs, dropout=dropout)
-            stages.append(_Concatenated(conv, normalisation(growth, norm)))
+            after = [] if norm == "none" else activation(growth, norm, dropout * residual)
+            stages.append(_Concatenated(conv, nn.Sequential(*after)))
             channels += growth
-        super().__init__([*stages, Dropout(dropout), _DENSE_STAGES[classifier](channels, out_channels)])
+        # Each residual layer has already dropped part of what it added.
+        super().__init__(
+            [
+                *stages,
+                Dropout(0 if residual and embedding == "gcn" else dropout),
+                _DENSE_STAGES[classifier](channels, out_channels),
+            ]
+        )

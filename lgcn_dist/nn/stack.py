@@ -7,7 +7,11 @@ from lgcn_dist.nn.features import Dropout, Linear
 from lgcn_dist.nn.network import Layer, Network, ProjectingLayer, normalisation
 
 
-class _Hidden(Layer):
+def activation(channels: int, norm: str, dropout: float) -> list[nn.Module]:
+    return [normalisation(channels, norm), nn.ReLU(), Dropout(dropout)]
+
+
+class Hidden(Layer):
     """A layer of one width and the stages after it, with its input added to the result if `residual`."""
 
     def __init__(self, layer: Layer, after: list[nn.Module], residual: bool) -> None:
@@ -41,21 +45,28 @@ class Stack(Network):
         *,
         dropout: float = 0.5,
         input_dropout: float = 0.0,
+        node_dropout: float = 0.0,
         norm: str = "none",
         residual: bool = False,
     ) -> None:
-        def after() -> list[nn.Module]:
-            return [normalisation(hidden_channels, norm), nn.ReLU(), Dropout(dropout)]
-
-        stages: list[nn.Module] = [Dropout(input_dropout)]
+        stages: list[nn.Module] = [Dropout(input_dropout, node_dropout)]
         if residual or not self.takes_features:
             stages += [Linear(in_channels, hidden_channels), Dropout(dropout)]
             for _ in range(num_layers):
-                stages.append(_Hidden(self.layer_from(hidden_channels, hidden_channels), after(), residual))
+                stages.append(
+                    Hidden(
+                        self.layer_from(hidden_channels, hidden_channels),
+                        activation(hidden_channels, norm, dropout),
+                        residual,
+                    )
+                )
             stages.append(Linear(hidden_channels, out_channels))
         else:
             for _ in range(num_layers - 1):
-                stages += [self.layer_from(in_channels, hidden_channels), *after()]
+                stages += [
+                    self.layer_from(in_channels, hidden_channels),
+                    *activation(hidden_channels, norm, dropout),
+                ]
                 in_channels = hidden_channels
             stages.append(self.layer_from(in_channels, out_channels))
         super().__init__(stages)

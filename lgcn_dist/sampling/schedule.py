@@ -24,6 +24,7 @@ class Schedule:
     examples: int
     batch_size: int
     workers: int
+    unlabelled: int = 0  # further seeds of each rank, drawn from all nodes
 
     def step_size(self, position: Position) -> int:
         """Examples on all ranks together. An epoch's steps are of equal size, so that none is tiny."""
@@ -40,3 +41,9 @@ class Schedule:
         drawn = permute(slots, self.examples, derive_key(self.seed, "epoch", position.epoch))
         # Examples are numbered shard by shard, so sorting gives each rank those of the shards beside it.
         return np.array_split(np.sort(drawn), self.workers)[rank].astype(np.int32)
+
+    def with_unlabelled(self, seeds: np.ndarray, nodes: int, key: int) -> np.ndarray:
+        if not self.unlabelled:
+            return seeds
+        drawn = permute(np.arange(min(self.unlabelled, nodes)), nodes, derive_key(key, "unlabelled"))
+        return np.concatenate([seeds, np.setdiff1d(drawn, seeds).astype(np.int32)])

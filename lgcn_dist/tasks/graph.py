@@ -49,7 +49,8 @@ class GraphTask(LabelledTask):
 
     @staticmethod
     def make_head(model: ModelConfig, outputs: int, directed: bool) -> tuple[int, nn.Module]:
-        return model.hidden_channels, Readout(model.hidden_channels, outputs, model.readout, model.dropout)
+        channels = int(model.hidden_channels)
+        return channels, Readout(channels, outputs, model.readout, float(model.dropout))
 
     def seeds(self, examples: np.ndarray, key: int) -> Seeds:
         members = self._graph.read_ragged("graph.nodes", examples)

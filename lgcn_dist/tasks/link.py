@@ -71,7 +71,8 @@ class LinkTask(Task):
 
     @staticmethod
     def make_head(model: ModelConfig, outputs: int, directed: bool) -> tuple[int, nn.Module]:
-        return model.hidden_channels * (1 + directed), DotProduct(model.hidden_channels)
+        channels = int(model.hidden_channels)
+        return channels * (1 + directed), DotProduct(channels)
 
     def seeds(self, examples: np.ndarray, key: int) -> Seeds:
         graph, directed = self._graph.seeing("train"), self._graph.manifest.directed

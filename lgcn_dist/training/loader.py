@@ -56,7 +56,7 @@ class Batcher:
 
     def __init__(self, graph: GraphReader, encoder: Encoder, task: Task) -> None:
         self._graph, self._encoder, self._task = graph, encoder, task
-        self.device = encoder.device
+        self.device, self.nodes = encoder.device, graph.manifest.nodes
 
     def seeds(self, places: np.ndarray, key: int) -> Seeds:
         return self._task.seeds(self._graph.read_array(self._task.examples, places), key)
@@ -103,6 +103,7 @@ class Loader:
         seeds = self._batcher.seeds(
             self._schedule.examples_at(position, self._rank), derive_key(key, "seeds")
         )
+        seeds = seeds._replace(nodes=self._schedule.with_unlabelled(seeds.nodes, self._batcher.nodes, key))
         if self._on_device:
             return seeds, partial(self._on_device.sample, seeds.nodes, key)
         sampler = self._samplers[position.step % len(self._samplers)]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from lgcn_dist.config import TrainConfig
-from lgcn_dist.nn.features import append_columns
+from lgcn_dist.nn.features import Features, append_columns
 from lgcn_dist.nn.network import Network
 from lgcn_dist.ops.random import derive_key
 from lgcn_dist.sampling.schedule import Position, Schedule
@@ -16,6 +16,10 @@ from lgcn_dist.tasks.task import Task
 from lgcn_dist.training.loader import Batch, Loader
 from lgcn_dist.training.node_embedding import NodeEmbedding
 from lgcn_dist.training.reports import Seat
+from lgcn_dist.training.weight_average import WeightAverage
+
+_CONSISTENCY_RAMP = 100  # steps, since the first guesses are worthless
+_UNAVERAGED = "unaveraged"
 
 
 def seed_torch(key: int, device: str) -> None:
@@ -37,12 +41,13 @@ class Trainer:
         empty_batch: Batch,
     ) -> None:
         self._network, self._task, self._learned, self._seat = network, task, learned, seat
-        self._lr = config.lr
+        self._config = config
         self._schedule, self._position = schedule, position
         self._autocast = torch.autocast(seat.device, torch.bfloat16, enabled=config.precision == "bf16")
         self._optimizer = torch.optim.Adam(
-            network.parameters(), config.lr, weight_decay=config.weight_decay, fused=True
+            network.parameters(), float(config.lr), weight_decay=float(config.weight_decay), fused=True
         )
+        self._average = WeightAverage(network, float(config.averaging))
         self._model: nn.Module = network
         if seat.backend:
             self._model = DistributedDataParallel(network, gradient_as_bucket_view=True)
@@ -54,14 +59,37 @@ class Trainer:
     def _backward(self, batch: Batch, step_size: int) -> Tensor:
         self._optimizer.zero_grad()
         x = append_columns(batch.x, self._learned.fetch(batch.nodes)) if self._learned else batch.x
+        weight = float(self._config.consistency) * min(1, (self._position.step + 1) / _CONSISTENCY_RAMP)
+        guess = self._guess(x, batch) if weight else None
         with self._autocast:
-            output = self._model(x, batch.blocks, *batch.head_inputs)
-        share = self._task.loss_sum(output.float(), batch.targets) / step_size
+            output = self._model(x, batch.blocks, *batch.head_inputs).float()
+        examples = len(batch.targets)  # unlabelled seeds come after them
+        loss = self._task.loss_sum(output[:examples], batch.targets)
+        if guess is not None:
+            loss = loss + (output.softmax(1) - guess).square().sum() * (
+                weight * examples / max(1, len(output))
+            )
+        share = loss / step_size
         # DDP averages over ranks, whose numbers of seeds may differ or be zero.
         (share * self._seat.workers).backward()
         return share.detach()
 
-    def step(self, loader: Loader) -> Tensor:
+    @torch.no_grad()
+    def _guess(self, x: Features | None, batch: Batch) -> Tensor:
+        """What the network predicts without noise, made more confident. With noise it should agree."""
+        with self._autocast:
+            logits = self._network.eval()(x, batch.blocks)
+        self._network.train()
+        return (logits.float() / self._config.temperature).softmax(1)
+
+    def steps(self, loader: Loader, count: int) -> Tensor:
+        """Their losses."""
+        self._network.train()
+        self.data_wait = 0.0
+        with self._average.set_aside():
+            return torch.stack([self._step(loader) for _ in range(count)])
+
+    def _step(self, loader: Loader) -> Tensor:
         began = time.perf_counter()
         batch = next(loader)
         self.data_wait += time.perf_counter() - began
@@ -70,23 +98,27 @@ class Trainer:
         loss = self._backward(batch, self._schedule.step_size(self._position))
         self._optimizer.step()
         if self._learned:
-            self._learned.step(self._lr)
+            self._learned.step(float(self._config.lr))
+        self._average.update(self._position.step)
         self._position = self._schedule.after(self._position)
         return loss
 
     def optimizer_state(self) -> bytes:
-        return safetensors.torch.save(
-            {
-                f"{name}/{slot}": value.cpu()
-                for name, parameter in self._network.named_parameters()
-                for slot, value in self._optimizer.state[parameter].items()
-            }
-        )
+        state = {
+            f"{name}/{slot}": value
+            for name, parameter in self._network.named_parameters()
+            for slot, value in self._optimizer.state[parameter].items()
+        }
+        state |= {f"{name}/{_UNAVERAGED}": value for name, value in self._average.others.items()}
+        return safetensors.torch.save({key: value.cpu() for key, value in state.items()})
 
     def load_optimizer_state(self, content: bytes) -> None:
         places = {name: place for place, (name, _) in enumerate(self._network.named_parameters())}
         state = self._optimizer.state_dict()
         for key, value in safetensors.torch.load(content).items():
             name, slot = key.split("/")
-            state["state"].setdefault(places[name], {})[slot] = value.clone()
+            if slot == _UNAVERAGED:
+                self._average.others[name].copy_(value)
+            else:
+                state["state"].setdefault(places[name], {})[slot] = value.clone()
         self._optimizer.load_state_dict(state)

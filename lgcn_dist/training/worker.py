@@ -154,13 +154,11 @@ class Worker:
 
     @_stepping
     def train(self, steps: int) -> StepReport:
-        self._network.train()
-        self._trainer.data_wait = 0.0
         rows_before = self._graph.rows_read.copy()
         # Sampling and fetching need cores too, and a step stalls whenever one of its threads loses its own.
         threads = self._seat.threads
         torch.set_num_threads(max(1, threads * 3 // 4))
-        losses = torch.stack([self._trainer.step(self._loader) for _ in range(steps)])
+        losses = self._trainer.steps(self._loader, steps)
         torch.set_num_threads(threads)
         is_finite = all(bool(values.isfinite().all()) for values in (losses, *self._network.parameters()))
         return StepReport(

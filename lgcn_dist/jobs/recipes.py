@@ -1,0 +1,101 @@
+"""How to train a node task, from what `prepare` found. docs/settings.md has the same rules as a table."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from lgcn_dist.config import Config
+from lgcn_dist.config.schema import BATCH_SIZE
+from lgcn_dist.graph.manifest import Manifest
+
+_SMALL_GRAPH_EDGES = 2_000_000  # up to here a step can afford all neighbours, as evaluation sees them
+_FEW_LABELS_OF_A_CLASS, _FEW_LABELS_SHARE = 100, 0.2
+_AMPLE_LABELS_OF_A_FEATURE = 100
+_NARROW = 32
+_LOW_DEGREE = 10
+
+Recipe = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """Only what training may see goes into them."""
+
+    is_small: bool
+    has_few_labels: bool  # so the edges and the unlabelled nodes must do much of the work
+    has_ample_labels: bool  # for the number of features, so a model hardly overfits
+    is_sparse: bool
+    is_narrow: bool
+    degree: float
+    outputs: int
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        labels, features = manifest.labels, manifest.features
+        count, outputs = labels.examples["train"], max(1, len(labels.present("train")))
+        width = features.width + sum(map(len, features.vocabularies)) - sum(map(len, features.unseen_values))
+        few = min(_FEW_LABELS_OF_A_CLASS * outputs, _FEW_LABELS_SHARE * manifest.visible_nodes)
+        return cls(
+            is_small=manifest.stored_edges <= _SMALL_GRAPH_EDGES,
+            has_few_labels=labels.kind == "classes" and count < few,
+            has_ample_labels=0 < _AMPLE_LABELS_OF_A_FEATURE * width <= count,
+            is_sparse=features.sparse and len(features.columns) == 1,
+            is_narrow=width < _NARROW,
+            degree=manifest.stored_edges / max(1, manifest.visible_nodes),
+            outputs=outputs,
+        )
+
+
+def plain_recipe(config: Config) -> Recipe:
+    """For any task."""
+    follows_its_paper = config.model.name in ("lgcn", "gcn")
+    return {
+        "model.hidden_channels": 32,
+        "model.dropout": 0.5,
+        "model.input_dropout": 0.0,
+        "model.node_dropout": 0.0,
+        "model.norm": "none" if follows_its_paper else "layer",
+        "model.residual": not follows_its_paper,
+        "model.scaling": "column",
+        "model.hops": 1,
+        "sampler.batch_size": BATCH_SIZE,
+        "train.lr": 0.01,
+        "train.weight_decay": 5e-4,
+        "train.consistency": 0.0,
+        "train.averaging": 0.0,
+    }
+
+
+def _for_few_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
+    return {
+        "model.input_dropout": dropout,
+        "model.node_dropout": dropout,
+        "model.scaling": "row" if traits.is_sparse else "column",
+        "model.hops": 1 if not traits.is_small else 4 if traits.degree < _LOW_DEGREE else 2,
+        "model.conv_channels": 4,
+        "train.consistency": 1.5 * bool(dropout and not config.data.inductive),
+    }
+
+
+def _for_many_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
+    recipe: Recipe = {
+        "model.hidden_channels": 128 if traits.has_ample_labels and traits.outputs > 16 else 64,
+        "model.input_dropout": 0.6 * dropout * (not traits.is_narrow and not traits.has_ample_labels),
+        "train.weight_decay": 0.0 if traits.has_ample_labels else 5e-4,
+        "train.averaging": 0.95,
+    }
+    if config.model.name == "lgcn":
+        recipe |= {"model.residual": True, "model.norm": "layer", "model.conv_channels": 16}
+        recipe |= {"model.hops": 2 + traits.is_narrow if traits.is_small else 1}
+        recipe |= {"model.degree_features": traits.is_narrow}
+    if traits.is_small and traits.degree >= _LOW_DEGREE and config.sampler.max_nodes in ("auto", None):
+        recipe["sampler.batch_size"] = 4 * BATCH_SIZE  # any batch reaches most of such a graph
+    return recipe
+
+
+def node_recipe(config: Config, traits: Traits) -> Recipe:
+    """The other kinds of noise follow `model.dropout`, so that setting it to 0 switches them all off."""
+    dropout = config.model.dropout
+    if dropout == "auto":
+        dropout = 0.1 if traits.has_ample_labels and not traits.has_few_labels else 0.5
+    by_labels = _for_few_labels if traits.has_few_labels else _for_many_labels
+    return {"model.dropout": dropout} | by_labels(config, traits, dropout)
