@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lgcn_dist.ops.csr import Csr
 from lgcn_dist.ops.dropout import dropout
+from lgcn_dist.ops.matmul import affine
 from lgcn_dist.ops.spmm import spmm
 
 
@@ -38,12 +39,12 @@ def append_columns(x: Features | None, columns: Tensor) -> Features:
 
 def product(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if isinstance(x, Tensor):
-        return x @ weight if bias is None else torch.addmm(bias, x, weight)
+        return affine(x, weight, bias)
     terms = [spmm(part.csr, part.values, weight) for part in x.sparse]
     if x.dense is not None:
-        terms.append(x.dense @ weight[: x.dense.shape[1]])
+        terms.append(affine(x.dense, weight[: x.dense.shape[1]]))
     if x.tail is not None:
-        terms.append(x.tail @ weight[-x.tail.shape[1] :])
+        terms.append(affine(x.tail, weight[-x.tail.shape[1] :]))
     if bias is not None:
         terms.append(bias)
     return sum(terms[1:], terms[0])

@@ -7,6 +7,7 @@ from lgcn_dist.nn.block import Block
 from lgcn_dist.nn.features import Features, Linear
 from lgcn_dist.nn.network import Layer, ProjectingLayer
 from lgcn_dist.nn.stack import Stack
+from lgcn_dist.ops.matmul import affine
 from lgcn_dist.ops.spmm import spmm
 
 
@@ -34,7 +35,7 @@ class GCNLayer(ProjectingLayer):
         return _aggregate(x_src, x_dst, block).add_(self.bias)
 
     def aggregate_first(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
-        return torch.addmm(self.bias, _aggregate(x_src, x_dst, block), self.linear.weight)
+        return affine(_aggregate(x_src, x_dst, block), self.linear.weight, self.bias)
 
 
 class Smoothing(Layer):

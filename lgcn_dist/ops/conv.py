@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lgcn_dist.ops.matmul import multiply_into
+
 
 def _windows(grid: Tensor, size: int) -> list[Tensor]:
     return [grid[:, start : start + size].flatten(1) for start in range(grid.shape[1] - size + 1)]
@@ -18,9 +20,9 @@ class _GridConv(torch.autograd.Function):
     def forward(ctx: Any, grid: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(grid, weight)
         windows = _windows(grid, len(weight))
-        out = bias.repeat(len(grid), len(windows), 1)
+        out = grid.new_empty(len(grid), len(windows), len(bias))
         for position, window in enumerate(windows):
-            out[:, position].addmm_(window, weight.flatten(0, 1))
+            multiply_into(out[:, position], window, weight.flatten(0, 1), bias)
         return out
 
     @staticmethod
@@ -29,9 +31,10 @@ class _GridConv(torch.autograd.Function):
         grid, weight = ctx.saved_tensors
         grad, grad_grid, grad_weight = grad.contiguous(), torch.zeros_like(grid), torch.zeros_like(weight)
         pairs = zip(_windows(grid, len(weight)), _windows(grad_grid, len(weight)), strict=True)
+        transposed = weight.flatten(0, 1).T.contiguous()
         for position, (window, grad_window) in enumerate(pairs):
-            grad_weight.flatten(0, 1).addmm_(window.T, grad[:, position])
-            grad_window.addmm_(grad[:, position], weight.flatten(0, 1).T)
+            multiply_into(grad_weight.flatten(0, 1), window.T, grad[:, position], adds=True)
+            multiply_into(grad_window, grad[:, position], transposed, adds=True)
         return grad_grid, grad_weight, grad.flatten(0, 1).sum(0)
 
 

@@ -14,8 +14,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Array = TypeVar("_Array")
 
 
-def _array(dtype: Any, dimensions: int = 1) -> Any:
-    return numba.types.Array(dtype, dimensions, "C", readonly=True)
+def _array(dtype: Any, dimensions: int = 1, layout: str = "C") -> Any:
+    return numba.types.Array(dtype, dimensions, layout, readonly=True)
 
 
 Bytes = Annotated[np.ndarray, _array(numba.uint8)]
@@ -27,6 +27,7 @@ UInt64s = Annotated[np.ndarray, _array(numba.uint64)]
 UInt64Rows = Annotated[np.ndarray, _array(numba.uint64, 2)]
 Floats = Annotated[np.ndarray, _array(numba.float32)]
 FloatRows = Annotated[np.ndarray, _array(numba.float32, 2)]
+StridedFloatRows = Annotated[np.ndarray, _array(numba.float32, 2, "A")]
 Doubles = Annotated[np.ndarray, _array(numba.float64)]
 DoubleRows = Annotated[np.ndarray, _array(numba.float64, 2)]
 Out = Annotated[_Array, "writable"]

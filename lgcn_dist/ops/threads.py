@@ -56,8 +56,13 @@ def over_rows(kernel: Callable[..., None], indptr: np.ndarray, width: int, *args
     _run(kernel, [0, *cuts, rows], threads, args)
 
 
+def over_tiles(kernel: Callable[..., None], count: int, tile: int, cost: int, *args: Any) -> None:
+    """The same on one range of whole tiles for each thread. `cost` is that of one among `count`."""
+    threads = min(_threads_for(count * cost), count // tile or 1)
+    step = -(-count // (threads * tile)) * tile or 1
+    _run(kernel, [*range(0, count, step), count], threads, args)
+
+
 def over_columns(kernel: Callable[..., None], width: int, height: int, *args: Any) -> None:
     """The same on ranges of columns. Sums into shared rows then have one order for any thread count."""
-    threads = min(_threads_for(width * height), width // _COLUMN_STEP or 1)
-    step = -(-width // (threads * _COLUMN_STEP)) * _COLUMN_STEP or 1
-    _run(kernel, [*range(0, width, step), width], threads, args)
+    over_tiles(kernel, width, _COLUMN_STEP, height, *args)
