@@ -13,7 +13,7 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from lgcn_dist import progress as _progress  # noqa: F401 (sets up the logger before users adjust it)
@@ -103,11 +103,14 @@ def _settings(
 
 
 @contextmanager
-def _config(*sources: Source, keep: bool = False) -> Iterator[Config]:
+def _config(*sources: Source, keep: bool = False, reports: bool = False) -> Iterator[Config]:
     from lgcn_dist.config import load_config
+    from lgcn_dist.jobs.refused_settings import reporting_bad_settings
 
-    with _settings(*sources, keep=keep) as settings:
-        yield load_config(settings)
+    with ExitStack() as stack:
+        with reporting_bad_settings(sources if reports else ()):
+            config = load_config(stack.enter_context(_settings(*sources, keep=keep)))
+        yield config
 
 
 def demo(output: _Path = "runs/demo") -> DemoResult:
@@ -142,7 +145,7 @@ def inspect(*sources: Source, **settings: Any) -> InspectResult:
 
 def train(*sources: Source, **settings: Any) -> TrainResult:
     """Prepares if needed, trains and evaluates. Goes on with the run that `output` holds, if any."""
-    with _config(*sources, settings, keep=True) as config:
+    with _config(*sources, settings, keep=True, reports=True) as config:
         from lgcn_dist.jobs import train
 
         return train.train(config)
@@ -158,7 +161,7 @@ def tune(*sources: Source, **settings: Any) -> TuneResult:
 
 def retrain(*sources: Source, **settings: Any) -> RetrainResult:
     """One round of scheduled retraining into the model folder `output`."""
-    with _config(*sources, settings) as config:
+    with _config(*sources, settings, reports=True) as config:
         from lgcn_dist.jobs.retraining import retrain
 
         return retrain.retrain(config)

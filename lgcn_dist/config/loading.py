@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, get_args
 
 import yaml
@@ -106,6 +107,15 @@ def overrides_of(sources: Iterable[Source]) -> dict[str, Any]:
                 _check_key(key, file)
                 overrides[key] = value
     return overrides
+
+
+def output_of(sources: Iterable[Source]) -> str | None:
+    """From those sources that can be read, whatever else is wrong with them."""
+    output = None
+    for source in sources:
+        with suppress(InputError):
+            output = _read_source(source)[0].get("output", output)
+    return os.fspath(output) if isinstance(output, str | os.PathLike) else None
 
 
 def _is_group(key: str) -> bool:

@@ -32,6 +32,11 @@ from lgcn_dist.tables.splits import SPLITS
 from lgcn_dist.training.encoder import Encoder
 from lgcn_dist.training.model_card import ModelCard
 
+_PLAIN = {
+    "model.scaling": "column",
+    "sampler.batch_size": 512,
+    "train.consistency": 0,
+}  # for any user's model
 _AHEAD = 2
 _VIEWS: dict[str | None, View] = {"train": "train", "val": "val", "test": "all", None: "all"}
 
@@ -44,7 +49,7 @@ def _config_of(settings: dict[str, Any]) -> Config:
         fanout = fanout.split(",") if isinstance(fanout, str) and "," in fanout else fanout
         hops = len(fanout) if isinstance(fanout, list | tuple) else 2
         stand_in = {"model.name": "mpnn", "model.num_layers": hops}
-    config = load_config(stand_in, settings, {"model.node_embedding": 0})
+    config = load_config(_PLAIN, stand_in, settings, {"model.node_embedding": 0})
     if config.task != "node":
         raise InputError(
             f"The loader draws sub-graphs around labelled nodes, so it has no task={config.task}."
@@ -88,7 +93,7 @@ class SubgraphLoader:
             self._encoder = Encoder(graph, card, torch.device("cpu"))
             self._finalizer = weakref.finalize(self, cleanup.pop_all().close)
         self._graph, self._bounds = graph.seeing(_VIEWS[split]), bounds_of(config)
-        self._schedule = Schedule(config.seed, len(self._seeds), config.sampler.batch_size, world_size)
+        self._schedule = Schedule(config.seed, len(self._seeds), int(config.sampler.batch_size), world_size)
         self._shuffle, self._rank, self._epoch = split == "train" if shuffle is None else shuffle, rank, 0
         self.num_features, self.classes = card.in_channels, manifest.labels.classes
 

@@ -151,9 +151,9 @@ def prepare_graph(config: Config, inputs: Inputs, check: LabelCheck) -> tuple[Pr
     if graph is None:
         # Counting GPUs would load torch, which preparing does not need.
         with open_cluster(config.cluster.replace(device="cpu")) as (cluster, settings):
-            hosts = max(1, min(len(cluster.hosts), int(settings.workers)))
-            reused = find_graph(store, inputs.fingerprint, config.data.partitions, hosts) is not None
-            graph = ensure_graph(inputs, store, config.data.partitions, cluster, settings, hosts, check)
+            partitions, hosts = config.data.partitions, max(1, min(len(cluster.hosts), int(settings.workers)))
+            reused = find_graph(store, inputs.fingerprint, partitions, hosts) is not None
+            graph = ensure_graph(inputs, store, partitions, cluster, settings, hosts, check)
     check(graph.manifest.labels)
     return graph, reused
 

@@ -147,6 +147,9 @@ class RunFolder:
             raise
         claim.write_json(self._status, _status("done"))
 
+    def has_status(self) -> bool:
+        return self._status.exists() and (self.location / CLAIMS).exists()
+
     def report_if_idle(self, error: Exception | None) -> None:
         """The status of a call that ended before it took the claim. A folder in use is left alone."""
         status = _status("failed" if error else "done", error)

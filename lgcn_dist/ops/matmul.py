@@ -1,7 +1,7 @@
 """Products of tall, narrow matrices, which are nearly all of a network's arithmetic.
 
-A BLAS first copies both sides into panels, and torch's leaves half of an AMD core's vector unit idle. Here the
-narrow side stays in the cache as it is, and a tile of the result stays in AVX-512's 32 registers.
+A BLAS first copies both sides into panels, and torch's leaves half of an AMD core's vector unit idle. Here
+the narrow side stays in the cache as it is, and a tile of the result stays in AVX-512's 32 registers.
 """
 
 import functools

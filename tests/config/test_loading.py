@@ -172,4 +172,4 @@ def test_cuda_without_a_gpu_is_refused_before_anything_is_prepared(small_data, t
     monkeypatch.setattr(placement, "usable_gpus", lambda: 0)
     with pytest.raises(InputError, match=r"no GPU\. Set cluster\.device=cpu"):
         lgcn_dist.train(small_data, "cluster.device=cuda", output=tmp_path / "run")
-    assert [path.name for path in tmp_path.glob("run/*")] == ["status.json"]
+    assert {path.name for path in tmp_path.glob("run/*")} == {"status.json", "claims"}

@@ -135,6 +135,15 @@ def test_another_run_in_the_same_folder_is_refused(unbroken, small_data, tmp_pat
     assert snapshot(unbroken) == before
 
 
+def test_settings_that_do_not_load_replace_an_older_status_and_start_no_folder(small_data, tmp_path):
+    lgcn_dist.train(small_data, "train.steps=1", output=tmp_path / "run")
+    for name in ("run", "new"):
+        with pytest.raises(InputError):
+            lgcn_dist.train(small_data, "train.step=2", output=tmp_path / name)
+    assert "train.step" in json.loads((tmp_path / "run" / "status.json").read_text())["reason"]
+    assert not (tmp_path / "new").exists()
+
+
 def test_a_users_own_files_are_not_overwritten(small_data, tmp_path):
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(small_data))
     before = snapshot(tmp_path)

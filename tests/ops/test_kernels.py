@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from lgcn_dist.ops import matmul, threads
 from lgcn_dist.ops.conv import grid_conv
 from lgcn_dist.ops.csr import Csr, new_tensor
 from lgcn_dist.ops.dropout import dropout
@@ -29,12 +30,31 @@ def test_spmm_equals_the_dense_product(multiply, width, two_threads):
 
 
 @pytest.mark.parametrize(("nodes", "rows", "size"), [(7, 9, 5), (7, 5, 5), (1, 4, 1), (7, 2, 1)])
-def test_grid_conv_equals_conv1d(nodes, rows, size):
+@pytest.mark.parametrize("least_work", [1, 2**40], ids=["our kernel", "torch"])
+def test_grid_conv_equals_conv1d(monkeypatch, least_work, nodes, rows, size):
+    monkeypatch.setattr(matmul, "_LEAST_WORK", least_work)
     torch.manual_seed(0)
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((nodes, rows, 6), (size, 6, 4), (4,))]
     grid, weight, bias = inputs
     expected = torch.conv1d(grid.mT, weight.permute(2, 1, 0), bias).mT
     assert_same_with_gradients(grid_conv(*inputs), expected, inputs)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (50, 300, 7), (1001, 20, 40), (77, 129, 100)])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_affine_equals_torch(monkeypatch, two_threads, shape, has_bias):
+    monkeypatch.setattr(matmul, "_LEAST_WORK", 1)
+    monkeypatch.setattr(matmul, "HAS_THE_REGISTERS", True)  # without them it is slow, and still right
+    monkeypatch.setattr(threads, "_ELEMENTS_PER_THREAD", 1)
+    torch.manual_seed(0)
+    rows, inner, width = shape
+    inputs = [
+        (0.3 * torch.randn(size)).requires_grad_() for size in ((rows, inner), (inner, width), (width,))
+    ]
+    x, weight, bias = inputs
+    found = matmul.affine(x, weight, bias if has_bias else None)
+    assert "Affine" in found.grad_fn.name()
+    assert_same_with_gradients(found, x @ weight + bias * has_bias, inputs[: 2 + has_bias])
 
 
 def test_dropout_keeps_the_mean_and_masks_the_gradient_alike(two_threads):

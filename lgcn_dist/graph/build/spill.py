@@ -44,7 +44,7 @@ def write_sections(
     file: Location, batch: pa.RecordBatch, sections: np.ndarray | None = None, count: int = 1
 ) -> None:
     """Row i goes to section `sections[i]`. Rows keep their order."""
-    with file.open("wb") as output, pa.ipc.new_file(output, batch.schema) as writer:
+    with file.writing() as output, pa.ipc.new_file(output, batch.schema) as writer:
         if sections is None or count == 1:
             writer.write_batch(batch)
             return

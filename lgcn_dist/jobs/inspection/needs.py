@@ -23,7 +23,7 @@ class Needs(TypedDict):
 
 
 def _batch_nodes(config: Config, manifest: Manifest) -> int:
-    bounds, seeds = bounds_of(config), float(config.sampler.batch_size)
+    bounds, seeds = bounds_of(config), float(config.sampler.batch_size) + int(config.sampler.unlabelled)
     if config.task == "graph":
         graphs = sum(shard.rows("graph.split") for shard in manifest.shards)
         return int(manifest.nodes * min(1, seeds / graphs))
@@ -37,12 +37,14 @@ def _batch_nodes(config: Config, manifest: Manifest) -> int:
 
 def _stored_channels(config: Config, manifest: Manifest) -> int:
     """What inference keeps for each node: its degree, and what each layer aggregates."""
-    model, hidden = config.model, config.model.hidden_channels
+    model, hidden = config.model, int(config.model.hidden_channels)
     outputs = max(1, len(manifest.labels.classes)) if config.task == "node" else hidden
     outputs *= 1 + (config.task == "link" and manifest.directed)
     if model.name == "lgcn":
-        layers = [hidden + place * (model.conv_channels or hidden) for place in range(model.num_layers)]
-        layers += [hidden] * (model.embedding == "gcn") + [outputs] * (model.classifier == "gcn")
+        layers = [hidden + place * int(model.conv_channels) for place in range(model.num_layers)]
+        layers += [hidden] * (int(model.hops) * (model.embedding == "gcn")) + [outputs] * (
+            model.classifier == "gcn"
+        )
     else:
         layers = [hidden] * (model.num_layers - 1) + [hidden if model.residual else outputs]
     return 1 + sum(layers) + outputs * (config.task != "node")
@@ -52,7 +54,7 @@ def estimate_needs(config: Config, manifest: Manifest) -> Needs:
     config = settle_defaults(config, manifest)
     workers = 1 if config.cluster.workers == "auto" else config.cluster.workers
     learned = 4 * int(config.model.node_embedding)
-    node_bytes = manifest.feature_bytes + learned + 4 * config.model.hidden_channels
+    node_bytes = manifest.feature_bytes + learned + 4 * int(config.model.hidden_channels)
     batches = _COPIES_OF_A_BATCH * _batch_nodes(config, manifest) * node_bytes
     uses_ray = workers > 1 or config.cluster.address is not None
     return Needs(
