@@ -61,6 +61,7 @@ def test_each_model_learns_each_task_and_infers_exactly(tmp_path, monkeypatch, m
     settings = {"task": task, "model.name": model, "train.steps": 40, "train.lr": 0.02, "data.partitions": 3}
     settings |= {"model.hidden_channels": 16, "model.dropout": 0.1, "data.columns.weight": "weight"}
     settings |= {"model.readout": ["mean", "sum", "max"][MODELS.index(model) % 3]}
+    settings |= {"model.degree_features": False}
     settings |= {} if task == "graph" else {"sampler.fanout": 8}
     result = lgcn_dist.train(written(tmp_path, tables), settings, output=tmp_path / "run")
     lgcn_dist.predict(tmp_path / "run", output=tmp_path / "out", embeddings=True)
@@ -153,4 +154,4 @@ def test_a_users_layer_gets_edge_features_where_it_takes_them(tmp_path):
         written(tmp_path, tables), "model.name=torch_geometric.nn:GATv2Conv", "train.steps=2", output=tmp_path
     )
     weights = safetensors.torch.load(SavedModel.latest(Location.of(tmp_path) / "model").weights.network)
-    assert [value.shape for name, value in weights.items() if "lin_edge" in name] == [(32, 3)] * 2
+    assert [value.shape for name, value in weights.items() if "lin_edge" in name] == [(64, 3)] * 2

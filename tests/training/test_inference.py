@@ -28,6 +28,7 @@ MODELS = {
     "one gcn layer": {"name": "gcn", "num_layers": 1},
     "plain lgcn": {"embedding": "linear", "num_layers": 2, "k": 3},
     "authors' lgcn": {"classifier": "gcn", "conv_channels": 5},
+    "smoothed": {"residual": False, "norm": "none", "hops": 4, "node_dropout": 0.5},
     "no aggregation": {"embedding": "linear", "num_layers": 0},
 }
 
@@ -50,7 +51,7 @@ def test_layer_by_layer_equals_a_whole_graph_pass(tmp_path, small_data, monkeypa
     monkeypatch.setattr(inference, "_WINDOW", 128)
     monkeypatch.setattr(inference.Inference, "_reads_in_place", lambda *_: in_place)
     data = {**small_data, "data.partitions": 3, "data.directed": model == "gcn", "output": tmp_path}
-    result = lgcn_dist.train(data, "train.steps=10", model=MODELS[model])
+    result = lgcn_dist.train(data, "train.steps=10", "model.degree_features=false", model=MODELS[model])
     lgcn_dist.predict(tmp_path, output=tmp_path / "out", embeddings=True)
 
     edges = [(src, dst) for dst, sources in neighbors_by_id(prepared(data)).items() for src in sources]
@@ -84,5 +85,5 @@ def test_validation_computes_only_what_its_nodes_depend_on(tmp_path, monkeypatch
         return real(self, number, nodes)
 
     monkeypatch.setattr(inference.Inference, "_compute", count)
-    lgcn_dist.train(write_tables(tmp_path, nodes, path), "train.steps=1", output=tmp_path)
+    lgcn_dist.train(write_tables(tmp_path, nodes, path), "train.steps=1", "model.hops=1", output=tmp_path)
     assert computed == [3, 2, 1]

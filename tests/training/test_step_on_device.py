@@ -32,7 +32,6 @@ JOBS = {
     "graph regression": (graph_tables("regression"), {"task": "graph"}),
     "graph max": (graph_tables(), {"task": "graph", "model.readout": "max"}),
 }
-WAITS = pytest.mark.xfail(strict=True, reason="PyG's GATConv filters self-loops with a mask")
 
 
 class OnlyOnDevice(TorchDispatchMode):
@@ -60,7 +59,7 @@ def triton_without_launches(monkeypatch):
     ("job", "model"),
     [
         *((job, "lgcn") for job in JOBS),
-        *(pytest.param("categories", model, marks=[WAITS] * (model == "gat")) for model in MODELS[1:]),
+        *(("categories", model) for model in MODELS[1:]),
     ],
 )
 def test_a_step_stays_on_the_device_and_never_waits_for_it(tmp_path, job, model):
