@@ -1,24 +1,103 @@
+"""The manual's examples, run as they stand in a folder that has the files they speak of."""
+
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
-from lgcn_dist.config.loading import KEYS
+from lgcn_dist.cli import app
+from lgcn_dist.config import load_config
+from scripts import settings_reference
+from tests.graphs import make_tables, write_tables
 
-DOCS = Path(__file__).parents[1] / "docs"
-
-
-def test_every_setting_is_documented():
-    page = (DOCS / "settings.md").read_text()
-    assert [key for key in KEYS if f"`{key}`" not in page] == []
-
-
-@pytest.mark.parametrize(
-    ("page", "made"), [("training.md", "result"), ("inspecting.md", "page"), ("models.md", "logits")]
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+NOT_RUN_HERE = (
+    r"scripts/(setup|test)\.sh|source |pip install|\.venv/bin/|\.ci/run",  # .ci/run has done these
+    r"scripts/demo\.sh",  # test_cli.py runs the demo
+    r"ray |docker |kubectl |sudo |.*cluster\.address=",  # these need a cluster, or root
+    r"tensorboard |lgcn-dist dataset cora",  # a server that never ends, and a download
+    r"python scripts/",  # benchmarks that take many minutes, or a GPU
 )
-def test_python_examples_run(page, made, tmp_path, monkeypatch):
+
+
+def blocks(language):
+    return [
+        pytest.param(text, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, text in enumerate(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
+    ]
+
+
+def commands(text):
+    lines = text.replace("\\\n", " ").splitlines()
+    return [line for line in lines if not any(re.match(pattern, line) for pattern in NOT_RUN_HERE)]
+
+
+@pytest.fixture
+def users_folder(tmp_path, monkeypatch):
+    nodes, edges = make_tables()
+    for folder in ("", "export", "data/cora"):
+        tables = write_tables(tmp_path / folder, nodes, edges)
+        for key, file in tables.items():
+            (part := tmp_path / folder / key.removeprefix("data.") / "part-0.parquet").parent.mkdir()
+            shutil.copy(file, part)
+    (tmp_path / "config.yaml").write_text("data: {nodes: nodes, edges: edges}\ntrain: {steps: 20}\n")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
-    (example,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-    names = {}
-    exec(example, names)
-    assert len(names[made])
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    return tmp_path
+
+
+@pytest.mark.parametrize("text", blocks("python"))
+def test_python_examples_run(text, users_folder):
+    before, names = set(users_folder.iterdir()), {}
+    exec(text, names)
+    assert set(users_folder.iterdir()) > before or len(names["logits"])
+
+
+@pytest.mark.parametrize("text", [block for block in blocks("bash") if commands(*block.values)])
+def test_commands_run(text, users_folder):
+    for line in commands(text):
+        program, *arguments = shlex.split(line, comments=True)
+        assert program == "lgcn-dist"
+        if arguments[0] == "rollback":  # a day has passed, and brought a second version
+            later = [
+                "retrain",
+                "config.yaml",
+                "train.steps=21",
+                "retrain.tolerance=1",
+                f"output={arguments[1]}",
+            ]
+            assert CliRunner().invoke(app, later).exit_code == 0
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_settings_in_examples_load(text, tmp_path):
+    (tmp_path / "example.yaml").write_text(text)
+    assert load_config(tmp_path / "example.yaml") != load_config()
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("examples/*.yaml")), ids=lambda file: file.stem)
+def test_example_configs_load(file):
+    assert load_config(file).data.edges
+
+
+def test_links_and_scripts_that_pages_name_exist():
+    for page in PAGES:
+        text = page.read_text()
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            file = page.parent / target if target else page
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else []
+            anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert file.exists() and (not anchor or anchor in anchors), f"{page.name}: {target}#{anchor}"
+        assert [name for name in re.findall(r"scripts/\w+\.\w+", text) if not (ROOT / name).exists()] == []
+
+
+def test_the_settings_reference_is_current():
+    assert settings_reference.PAGE.read_text() == settings_reference.page()

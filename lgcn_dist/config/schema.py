@@ -1,87 +1,60 @@
-"""Every setting, with its type and default. `auto` is resolved when a run starts, and saved."""
+"""Every setting, with its type, its default and its entry in docs/settings.md."""
 
-import os
-import re
-from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
 
-MAX_PARTITIONS = 4096
-MAX_LAYERS = 64
-MAX_K = 128
-MIN_MEMORY = 10**9
-BATCH_SIZE = 512
-MODEL_NAMES = ("lgcn", "gcn", "sage", "gat", "mpnn")
-
-
-def _as_list(value: Any) -> Any:
-    return [] if value is None else [value] if isinstance(value, str | os.PathLike) else value
-
-
-def _absolute(url: str) -> str:
-    # Actors, and later commands on the same run, have other working folders.
-    return url if "://" in url else os.path.abspath(os.path.expanduser(url))
-
-
-def _split_commas(value: Any) -> Any:
-    return value.split(",") if isinstance(value, str) and "," in value else value
-
-
-def _as_seconds(value: Any) -> Any:
-    """A date without a zone is in UTC, as it is in a table."""
-    if not re.match(r"\d{4}-\d\d-", str(value)):
-        return value
-    moment = datetime.fromisoformat(str(value))
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-def _model_name(name: str) -> str:
-    if name not in MODEL_NAMES and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
-        raise ValueError(f"should be {', '.join(MODEL_NAMES)}, or a PyG layer as package.module:Class")
-    return name
-
-
-Auto = Literal["auto"]
-Count = Annotated[int, Field(ge=1, lt=2**31)]
-Width = Annotated[int, Field(ge=1, le=16384)]
-Rate = Annotated[float, Field(ge=0, lt=1)]
-Name = Annotated[str, Field(min_length=1)]
-Names = Annotated[list[Name], BeforeValidator(_as_list)]
-Url = Annotated[
+from lgcn_dist.config.values import (
+    BATCH_SIZE,
+    MAX_K,
+    MAX_LAYERS,
+    MAX_PARTITIONS,
+    MIN_MEMORY,
+    MODEL_NAMES,
+    Auto,
+    Count,
+    Metric,
     Name,
-    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
-    AfterValidator(_absolute),
-]
-Urls = Annotated[list[Url], BeforeValidator(_as_list)]
-Time = Annotated[float, BeforeValidator(_as_seconds)]
-Task = Literal["node", "link", "graph"]
-TargetKind = Literal["classes", "multilabel", "regression"]
-Metric = Literal[
-    "auto", "loss", "accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision", "rmse", "mae", "r2",
-    "mrr", "hits@1", "hits@10", "hits@20", "hits@50", "hits@100",
-]  # fmt: skip
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    def replace(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+    Names,
+    Rate,
+    Section,
+    TargetKind,
+    Task,
+    Time,
+    Url,
+    Urls,
+    Width,
+    as_list,
+    known_model,
+    split_commas,
+)
 
 
 class Columns(Section):
+    """Names of columns. They match in any letter case."""
+
     src: Name = "src"
+    """An edge's source."""
     dst: Name = "dst"
+    """An edge's destination."""
     id: Name = "id"
+    """A node's id."""
     features: Names = ["features"]
+    """The nodes' feature column, or a list of them. `[]` uses none."""
     categorical: Names = []
+    """Feature columns whose whole numbers are categories."""
     label: Name = "label"
+    """What is predicted."""
     split: Name | None = "split"
+    """`null` ignores a split column."""
     graph_id: Name = "graph_id"
+    """A graph's id, in the graphs and the nodes."""
     edge_features: Names = ["edge_features"]
+    """Columns of the edges that `mpnn` and your own layers use. `[]` uses none."""
     weight: Name | None = None
+    """The edges' weights."""
     timestamp: Name | None = None
+    """For `task=link`: the edges' times."""
 
     @model_validator(mode="after")
     def _no_leaks(self) -> Self:
@@ -99,21 +72,37 @@ class Columns(Section):
 
 
 class DataConfig(Section):
+    """[Input tables](data.md) has the details."""
+
     edges: Urls = []
+    """A file, folder, glob or list of these."""
     nodes: Urls = []
+    """The same, for the nodes."""
     graphs: Urls = []
+    """The same, for `task=graph`."""
     columns: Columns = Columns()
     directed: bool = False
+    """Whether messages flow only from `src` to `dst`."""
     repeats: Literal["merge", "sum", "keep"] = "merge"
+    """For repeats of an edge: `merge`, `sum` or `keep`."""
     inductive: bool = False
-    cuts: Annotated[list[Time] | None, BeforeValidator(_split_commas)] = None
+    """Hide validation and test nodes from training."""
+    cuts: Annotated[list[Time] | None, BeforeValidator(split_commas)] = None
+    """For a split by time: where validation begins, and where test begins."""
     unknown_nodes: Literal["error", "drop", "add"] = "error"
+    """For edges to ids that are not in the nodes table: `error`, `drop` or `add`."""
     allow_incomplete: bool = False
+    """Read an export that looks unfinished."""
     target: TargetKind | Auto = "auto"
+    """`classes`, `multilabel` or `regression`, where the labels leave it unclear."""
     target_transform: Literal["log"] | None = None
+    """`log` regresses the logarithm. Predictions are in the labels' units."""
     precision: Literal["fp32", "fp16"] = "fp32"
+    """`fp16` halves dense features on disk."""
     partitions: Annotated[int, Field(ge=1, le=MAX_PARTITIONS)] | Auto = "auto"
+    """Shards. `auto` reuses a graph that the hosts can share, or takes one for each host and 16 GiB."""
     store: Url | None = None
+    """The folder for prepared graphs, which runs may share. Unset: `OUTPUT/graphs`, or else `./graphs`."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -127,27 +116,48 @@ class DataConfig(Section):
 
 
 class ModelConfig(Section):
-    name: Annotated[str, AfterValidator(_model_name)] = "lgcn"
+    """[Models and sampling](models.md) has the details. [Defaults](defaults.md) says what `auto` gives."""
+
+    name: Annotated[str, AfterValidator(known_model)] = "lgcn"
+    """`lgcn`, `gcn`, `sage`, `gat`, `mpnn`, or a PyG layer as `package.module:Class`."""
     hidden_channels: Width | Auto = "auto"
+    """The width of LGCN's embedding, or of the hidden layers."""
     num_layers: Annotated[int, Field(ge=0, le=MAX_LAYERS)] = Field(
         default_factory=lambda set_so_far: 1 if set_so_far.get("name") == "lgcn" else 2
     )
+    """LGCLs for `lgcn`. For other models their layers, 2 by default. At most 64."""
     dropout: Rate | Auto = "auto"
+    """On hidden layers and grids."""
     input_dropout: Rate | Auto = "auto"
+    """On single features."""
     node_dropout: Rate | Auto = "auto"
+    """On all features of a node at once."""
     norm: Literal["auto", "none", "layer"] = "auto"
+    """`layer` puts a LayerNorm after each hidden layer and LGCL; or `none`."""
     residual: bool | Auto = "auto"
+    """Add each layer's input to its output; in LGCN, those of the embedding."""
     scaling: Literal["auto", "column", "row", "none"] = "auto"
+    """How features are scaled: `column`, `row` or `none`."""
     k: Annotated[int, Field(ge=1, le=MAX_K)] = 8
+    """The values that an LGCL selects; at most 128."""
     conv_channels: Width | Auto = "auto"
+    """The channels that each LGCL adds."""
     num_convs: Count = 2
+    """The convolutions in an LGCL."""
     embedding: Literal["linear", "gcn"] = "gcn"
+    """LGCN's first stage: `gcn` or `linear`."""
     hops: Annotated[int, Field(ge=1, le=MAX_LAYERS)] | Auto = "auto"
+    """How far LGCN's `gcn` embedding reaches."""
     classifier: Literal["linear", "gcn"] = "linear"
+    """LGCN's last stage: `linear` or `gcn`."""
     heads: Width = 4
+    """GAT's attention heads."""
     readout: Literal["mean", "sum", "max"] = "mean"
+    """For `task=graph`: `mean`, `sum` or `max`."""
     degree_features: bool | Auto = "auto"
+    """Add two features made from the degree."""
     node_embedding: Annotated[int, Field(ge=0, le=1024)] | Auto = "auto"
+    """The width of a learned vector for each node, or 0."""
 
     @model_validator(mode="after")
     def _has_a_layer(self) -> Self:
@@ -177,11 +187,18 @@ class ModelConfig(Section):
 
 
 class SamplerConfig(Section):
+    """Each bound is for one worker and one step."""
+
     batch_size: Count | Auto = "auto"
+    """The most nodes, pairs or graphs. An epoch is cut into steps of equal size."""
     unlabelled: Annotated[int, Field(ge=0, lt=2**31)] | Auto = "auto"
+    """Further seeds, drawn from all nodes, for `train.consistency`."""
     max_nodes: Count | Auto | None = "auto"
+    """The most nodes in a sub-graph."""
     max_frontier: Count | None = None
-    fanout: Annotated[Count | list[Count] | Auto | None, BeforeValidator(_split_commas)] = "auto"
+    """The most nodes added at one hop."""
+    fanout: Annotated[Count | list[Count] | Auto | None, BeforeValidator(split_commas)] = "auto"
+    """The most neighbours drawn for one node: a number, or one for each hop from the seeds."""
 
     @property
     def given_batch_size(self) -> int:
@@ -199,29 +216,53 @@ class SamplerConfig(Section):
 
 
 class TrainConfig(Section):
+    """Intervals are in steps."""
+
     steps: Count = 1000
+    """The most steps."""
     lr: Annotated[float, Field(gt=0)] | Auto = "auto"
+    """Adam's learning rate."""
     weight_decay: Annotated[float, Field(ge=0)] | Auto = "auto"
+    """The L2 penalty."""
     consistency: Annotated[float, Field(ge=0)] | Auto = "auto"
+    """The weight of the [consistency loss](models.md#training-methods), for classes of nodes."""
     temperature: Annotated[float, Field(ge=0.01, le=1)] = 0.4
+    """The lower, the more confident the guesses that the consistency loss aims at."""
     averaging: Rate | Auto = "auto"
+    """The decay of a moving average of the weights, which is what gets scored and saved; or 0."""
     eval_every: Count | Auto = "auto"
+    """Steps between validations."""
     checkpoint_every: Count = 100
+    """Steps between checkpoints."""
     patience: Count | Auto | None = "auto"
+    """Stop after so many steps without a better model. `null` never does."""
     precision: Literal["fp32", "bf16"] = "fp32"
+    """`bf16` runs training's matrix products in bfloat16. Evaluation is always fp32."""
     metric: Metric = "auto"
+    """What picks the best model: any [score of the task](tasks.md#scores)."""
 
 
 class ClusterConfig(Section):
+    """[Clusters](clusters.md) and [Recovery](recovery.md) have the details."""
+
     address: Name | None = None
+    """Unset: this machine. `local`: an embedded Ray. `auto` or `HOST:PORT`: that Ray cluster."""
     workers: Count | Auto = "auto"
+    """DDP workers. `auto` is one for each GPU, or else for each host."""
     samplers: Annotated[int, Field(ge=1, le=4096)] | Auto = "auto"
+    """Samplers in all. `auto` is one to four for each worker, by its cores."""
     threads: Annotated[int, Field(ge=1, le=1024)] | Auto = "auto"
+    """Of each worker. `auto` is its share of the cores, up to 16. Training leaves a quarter to sampling."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`cpu` or `cuda`. `auto` takes GPUs if there are any."""
     memory: ByteSize | None = None
+    """The [budget](sizing.md) for each machine, such as `4GB`. Unset: 80% of what is free."""
     restarts: Annotated[int, Field(ge=0)] = 3
+    """How often in a row a job starts again after a fault without getting any further."""
     min_workers: Count | None = None
+    """Go on with as few as this many workers when hosts are lost. Unset: wait for all."""
     timeout: Annotated[float, Field(gt=0)] = 300
+    """Seconds without a sign of life after which a process counts as hung."""
 
     @property
     def is_this_machine(self) -> bool:
@@ -235,23 +276,40 @@ class ClusterConfig(Section):
 
 
 class RetrainConfig(Section):
+    """[Retraining](retraining.md) has the details."""
+
     tolerance: Annotated[float, Field(ge=0)] = 0.01
+    """How much worse a candidate may score and still be promoted; a share, for losses and errors."""
     min_validation: Count = 50
+    """The fewest validation examples on which the gate decides."""
     keep: Annotated[int, Field(ge=2)] = 5
+    """The versions that a model folder keeps."""
     warm_start: bool = True
+    """Start from the current model's weights."""
 
 
 class TuneConfig(Section):
+    """[Tuning](tuning.md) has the details."""
+
     trials: Count = 30
+    """The most trials."""
     minutes: Annotated[float, Field(gt=0)] | None = None
+    """Start no trial once the trials have taken so long in all."""
     seeds: Count = 1
+    """The runs whose mean scores a trial."""
     space: Names = []
+    """What to search, as `[train.lr=0.001..0.1,model.k=4|8]`. Unset, or an entry `auto`: the default one."""
 
 
 class Config(Section):
+    """Settings are the defaults, then a YAML file, then dotted overrides."""
+
     output: Url | None = None
+    """The run folder, or the model folder of `retrain`."""
     seed: Annotated[int, Field(ge=0)] = 0
+    """The one seed behind weights, batches and dropout."""
     task: Task = "node"
+    """What is predicted: `node`, `link` or `graph`. See [Tasks](tasks.md)."""
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     sampler: SamplerConfig = SamplerConfig()
@@ -259,7 +317,8 @@ class Config(Section):
     cluster: ClusterConfig = ClusterConfig()
     retrain: RetrainConfig = RetrainConfig()
     tune: TuneConfig = TuneConfig()
-    track: Annotated[list[Literal["tensorboard", "mlflow"]], BeforeValidator(_as_list)] = []
+    track: Annotated[list[Literal["tensorboard", "mlflow"]], BeforeValidator(as_list)] = []
+    """`tensorboard`, `mlflow` or a list of both."""
 
     @model_validator(mode="after")
     def _one_fanout_per_hop(self) -> Self:

@@ -8,7 +8,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel
 
-from lgcn_dist.config.schema import TargetKind, Task
+from lgcn_dist.config.values import TargetKind, Task
 from lgcn_dist.ops.rows import offsets_of
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import MANIFEST, read_manifest

@@ -2,7 +2,7 @@
 
 from lgcn_dist.config import Config, load_config
 from lgcn_dist.config.loading import flatten
-from lgcn_dist.config.schema import BATCH_SIZE
+from lgcn_dist.config.values import BATCH_SIZE
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import Manifest
 from lgcn_dist.jobs.recipes import Recipe, Traits, node_recipe, plain_recipe

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from lgcn_dist.config import Config
-from lgcn_dist.config.schema import Columns, TargetKind, Task
+from lgcn_dist.config.values import Columns, TargetKind, Task
 from lgcn_dist.graph.manifest import FeatureInfo, Label, LabelInfo
 from lgcn_dist.graph.statistics.distribution import Distribution
 from lgcn_dist.graph.statistics.homophily import Homophily

@@ -6,7 +6,7 @@ import time
 from typing import TypedDict
 
 from lgcn_dist.config import ClusterConfig, Config
-from lgcn_dist.config.schema import MAX_PARTITIONS
+from lgcn_dist.config.values import MAX_PARTITIONS
 from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.graph.build.passes import Passes
 from lgcn_dist.graph.build.plan import Plan, Sizes, choose_sizes, estimate_bytes, work_folder

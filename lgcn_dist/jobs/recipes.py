@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from lgcn_dist.config import Config
-from lgcn_dist.config.schema import BATCH_SIZE
+from lgcn_dist.config.values import BATCH_SIZE
 from lgcn_dist.graph.manifest import Manifest
 
 _SMALL_GRAPH_EDGES = 2_000_000  # up to here a step can afford all neighbours, as evaluation sees them

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lgcn_dist.config import DataConfig
-from lgcn_dist.config.schema import TargetKind
+from lgcn_dist.config.values import TargetKind
 from lgcn_dist.errors import InputError
 from lgcn_dist.storage import redact
 from lgcn_dist.tables.problems import BadRows, listing, refuse_rows

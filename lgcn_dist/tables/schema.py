@@ -5,7 +5,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from lgcn_dist.config.schema import Task
+from lgcn_dist.config.values import Task
 from lgcn_dist.tables.features import FeatureColumn
 from lgcn_dist.tables.labels import LabelSchema
 

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from lgcn_dist.config.schema import TargetKind
+from lgcn_dist.config.values import TargetKind
 from lgcn_dist.graph.manifest import Label, LabelInfo
 from lgcn_dist.tasks.scores import HITS_AT
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from lgcn_dist.config import Config, ModelConfig
-from lgcn_dist.config.schema import Task
+from lgcn_dist.config.values import Task
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import FeatureInfo, Label, Manifest
 from lgcn_dist.tables.features import FeatureColumn, origins_of

@@ -7,7 +7,7 @@ import lgcn_dist
 from lgcn_dist import InputError, LgcnError, TryLater
 from lgcn_dist.config import load_config
 from lgcn_dist.config.loading import flatten
-from lgcn_dist.config.schema import MODEL_NAMES
+from lgcn_dist.config.values import MODEL_NAMES
 from lgcn_dist.jobs import driver
 from lgcn_dist.jobs.tuning import search
 from lgcn_dist.jobs.tuning.folder import TuningFolder
