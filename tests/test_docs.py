@@ -5,13 +5,14 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from lgcn_dist.cli import app
 from lgcn_dist.config import load_config
 from scripts import settings_reference
-from tests.graphs import make_tables, write_tables
+from tests.graphs import make_tables, with_column, write_tables
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -39,7 +40,8 @@ def commands(text):
 
 @pytest.fixture
 def users_folder(tmp_path, monkeypatch):
-    nodes, edges = make_tables()
+    nodes, edges = make_tables(edges=300)
+    nodes = with_column(nodes, "label", np.arange(300) // 100)  # with nothing to learn, runs stop early
     for folder in ("", "export", "data/cora"):
         tables = write_tables(tmp_path / folder, nodes, edges)
         for key, file in tables.items():

@@ -2,8 +2,8 @@
 
 from typing import TypedDict
 
-from lgcn_dist.config import Config
-from lgcn_dist.config.values import Columns, TargetKind, Task
+from lgcn_dist.config import Columns, Config
+from lgcn_dist.config.values import TargetKind, Task
 from lgcn_dist.graph.manifest import FeatureInfo, Label, LabelInfo
 from lgcn_dist.graph.statistics.distribution import Distribution
 from lgcn_dist.graph.statistics.homophily import Homophily
