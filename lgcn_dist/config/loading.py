@@ -17,7 +17,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 """The path of a YAML file, a `key=value` override, or a mapping with nested or dotted keys."""
 
 _TASK_DEFAULTS: dict[str, dict[str, Any]] = {
-    "graph": {"sampler.batch_size": 64, "model.dropout": 0.1, "train.lr": 0.003},
+    "graph": {"sampler.batch_size": 64, "model.dropout": 0, "train.lr": 0.003},
     "link": {"model.hidden_channels": 64, "model.dropout": 0.2, "train.weight_decay": 0},
 }
 

@@ -68,6 +68,14 @@ class Linear(nn.Module):
         return product(x, self.weight, self.bias)
 
 
+class OutputLinear(Linear):
+    """Starts small. After residual sums or a sum readout, Xavier's outputs take many steps to unlearn."""
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.weight.detach().mul_(0.1)
+
+
 class Dropout(nn.Module):
     """Drops single values at `rate`, and whole rows at `row_rate`."""
 

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from lgcn_dist.nn.block import Block
-from lgcn_dist.nn.features import Dropout, Linear
+from lgcn_dist.nn.features import Dropout, Linear, OutputLinear
 from lgcn_dist.nn.network import Layer, Network, ProjectingLayer, normalisation
 
 
@@ -60,7 +60,7 @@ class Stack(Network):
                         residual,
                     )
                 )
-            stages.append(Linear(hidden_channels, out_channels))
+            stages.append(OutputLinear(hidden_channels, out_channels))
         else:
             for _ in range(num_layers - 1):
                 stages += [

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lgcn_dist.config import ModelConfig
-from lgcn_dist.nn.features import Dropout, Linear
+from lgcn_dist.nn.features import Dropout, Linear, OutputLinear
 from lgcn_dist.ops.rows import Ragged
 from lgcn_dist.tables.splits import SPLITS
 from lgcn_dist.tasks.task import Engine, Inferred, LabelledTask, Seeds, chunks
@@ -24,7 +24,7 @@ class Readout(nn.Module):
         super().__init__()
         self.readout = readout
         self.classifier = nn.Sequential(
-            Linear(channels, channels), nn.ReLU(), Dropout(dropout), Linear(channels, outputs)
+            Linear(channels, channels), nn.ReLU(), Dropout(dropout), OutputLinear(channels, outputs)
         )
 
     def pool(self, x: Tensor, sizes: Tensor) -> Tensor:
