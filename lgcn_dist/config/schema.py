@@ -127,7 +127,9 @@ class ModelConfig(Section):
     )
     """LGCLs for `lgcn`. For other models their layers, 2 by default. At most 64."""
     dropout: Rate | Auto = "auto"
-    """On hidden layers and grids."""
+    """On hidden layers."""
+    grid_dropout: Rate | Auto = "auto"
+    """Before each convolution of an LGCL."""
     input_dropout: Rate | Auto = "auto"
     """On single features."""
     node_dropout: Rate | Auto = "auto"
@@ -226,7 +228,7 @@ class TrainConfig(Section):
     """The L2 penalty."""
     consistency: Annotated[float, Field(ge=0)] | Auto = "auto"
     """The weight of the [consistency loss](models.md#training-methods), for classes of nodes."""
-    temperature: Annotated[float, Field(ge=0.01, le=1)] = 0.4
+    temperature: Annotated[float, Field(ge=0.01, le=1)] = 0.3
     """The lower, the more confident the guesses that the consistency loss aims at."""
     averaging: Rate | Auto = "auto"
     """The decay of a moving average of the weights, which is what gets scored and saved; or 0."""

@@ -93,6 +93,7 @@ def settle_defaults(given: Config, manifest: Manifest) -> Config:
     eval_every = eval_every if given.train.eval_every == "auto" else given.train.eval_every
     rest = {
         "model.conv_channels": config.model.hidden_channels,
+        "model.grid_dropout": config.model.dropout,
         "train.metric": _settle_metric(config, manifest),
         "train.eval_every": eval_every,
         "train.patience": _EVALUATIONS_OF_PATIENCE * eval_every,

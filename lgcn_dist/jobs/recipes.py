@@ -71,8 +71,11 @@ def _for_few_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
         "model.node_dropout": dropout,
         "model.scaling": "row" if traits.is_sparse else "column",
         "model.hops": 1 if not traits.is_small else 4 if traits.degree < _LOW_DEGREE else 2,
+        # A few labels are easily fitted through an LGCL, which weight decay holds back less.
         "model.conv_channels": 4,
-        "train.consistency": 1.5 * bool(dropout and not config.data.inductive),
+        "model.grid_dropout": 0.9 * bool(dropout),
+        "train.averaging": 0.95,
+        "train.consistency": 1.0 * bool(dropout and not config.data.inductive),
     }
 
 

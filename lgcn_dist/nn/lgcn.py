@@ -45,6 +45,7 @@ class LGCN(Network):
         conv_channels: int | None = None,
         num_convs: int = 2,
         dropout: float = 0.5,
+        grid_dropout: float | None = None,
         input_dropout: float = 0.0,
         node_dropout: float = 0.0,
         norm: str = "none",
@@ -65,9 +66,10 @@ class LGCN(Network):
                 stages.append(Hidden(GCNLayer(hidden_channels, hidden_channels), after, residual))
         else:
             stages += [GCNLayer(in_channels, hidden_channels), *(Smoothing() for _ in range(hops - 1))]
+        grid_dropout = dropout if grid_dropout is None else grid_dropout
         channels, growth = hidden_channels, conv_channels or hidden_channels
         for _ in range(num_layers):
-            conv = LGCLConv(channels, growth, k, num_convs=num_convs, dropout=dropout)
+            conv = LGCLConv(channels, growth, k, num_convs=num_convs, dropout=grid_dropout)
             after = [] if norm == "none" else activation(growth, norm, dropout * residual)
             stages.append(_Concatenated(conv, nn.Sequential(*after)))
             channels += growth
