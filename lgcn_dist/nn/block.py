@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lgcn_dist.ops.csr import Csr
+from lgcn_dist.ops.edge_weights import edge_weights
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Block:
     dst_count: Tensor  # the number of neighbours in the whole graph
     edge_weight: Tensor | None = None
     edge_attr: Tensor | None = None
+    whole: "Block | None" = None  # a block whose first rows these are, and whose weights therefore serve
 
     @classmethod
     def from_edge_index(
@@ -62,17 +64,20 @@ class Block:
         """Neighbours ÷ neighbours kept, which gives a sum over a sample the scale of the whole sum."""
         return self.dst_count / self.csr.indptr.diff().clamp(min=1)
 
-    def _per_edge(self, per_row: Tensor) -> Tensor:
-        values = per_row.repeat_interleave(self.csr.indptr.diff(), output_size=len(self.csr.indices))
+    def _per_edge(self, per_row: Tensor, src_degree: Tensor | None = None) -> Tensor:
+        values = edge_weights(self.csr, per_row, src_degree)
         return values if self.edge_weight is None else values.mul_(self.edge_weight)
 
     @cached_property
     def gcn_weights(self) -> Tensor:
         """wᵢⱼ / √(d̃ᵢ d̃ⱼ) for each edge."""
-        of_source = self.src_degree.index_select(0, self.csr.indices).add_(1).rsqrt_()
-        return of_source.mul_(self._per_edge((self.dst_degree + 1).rsqrt() * self.sample_scale))
+        if self.whole:
+            return self.whole.gcn_weights[: len(self.csr.indices)]
+        return self._per_edge((self.dst_degree + 1).rsqrt() * self.sample_scale, self.src_degree)
 
     @cached_property
     def mean_weights(self) -> Tensor:
         """wᵢⱼ / dᵢ for each edge."""
+        if self.whole:
+            return self.whole.mean_weights[: len(self.csr.indices)]
         return self._per_edge(torch.where(self.dst_degree > 0, self.sample_scale / self.dst_degree, 0))

@@ -42,12 +42,12 @@ def blocks_of(
 ) -> list[Block]:
     """One for each layer, first layer first. Each computes only the nodes that the next one needs."""
     indptr, indices = (upload(part, inputs.degree.device) for part in (subgraph.indptr, subgraph.indices))
-    blocks = []
+    blocks: list[Block] = []
     for src, dst in zip(subgraph.within[:0:-1], subgraph.within[-2::-1], strict=True):
         edges = int(subgraph.indptr[dst])
         degrees = inputs.degree[:src], inputs.degree[:dst], inputs.neighbors[:dst]
         weight, attr = (None if part is None else part[:edges] for part in values)
-        blocks.append(Block(Csr(indptr[: dst + 1], indices[:edges]), *degrees, weight, attr))
+        blocks.append(Block(Csr(indptr[: dst + 1], indices[:edges]), *degrees, weight, attr, *blocks[:1]))
     return blocks
 
 

@@ -6,6 +6,7 @@ from lgcn_dist.ops import matmul, threads
 from lgcn_dist.ops.conv import grid_conv
 from lgcn_dist.ops.csr import Csr, new_tensor
 from lgcn_dist.ops.dropout import dropout
+from lgcn_dist.ops.edge_weights import edge_weights, edge_weights_plain
 from lgcn_dist.ops.random import permute
 from lgcn_dist.ops.spmm import spmm, spmm_plain
 from lgcn_dist.ops.threads import over_columns
@@ -55,6 +56,13 @@ def test_affine_equals_torch(monkeypatch, two_threads, shape, has_bias):
     found = matmul.affine(x, weight, bias if has_bias else None)
     assert "Affine" in found.grad_fn.name()
     assert_same_with_gradients(found, x @ weight + bias * has_bias, inputs[: 2 + has_bias])
+
+
+@pytest.mark.parametrize("degrees", [None, torch.arange(9.0)])
+def test_edge_weights_equal_the_plain_version(degrees):
+    csr = Csr(torch.tensor([0, 3, 3, 4]), torch.tensor([8, 0, 8, 2], dtype=torch.int32))
+    of_rows = torch.tensor([2.0, 5, 7])
+    torch.testing.assert_close(edge_weights(csr, of_rows, degrees), edge_weights_plain(csr, of_rows, degrees))
 
 
 def test_dropout_keeps_the_mean_and_masks_the_gradient_alike(two_threads):
