@@ -1,6 +1,6 @@
 # lgcn-dist dataset citeseer data/citeseer
 # lgcn-dist train examples/citeseer.yaml [model.name=gcn]
-# Chosen on validation accuracy. With so few labels, the model needs heavy dropout and a narrow LGCL.
+# Chosen on validation accuracy. With so few labels, most of the work is done by smoothing and the consistency loss.
 output: runs/citeseer
 data:
   nodes: data/citeseer/nodes.parquet
@@ -8,14 +8,22 @@ data:
 model:
   scaling: row
   hidden_channels: 64
-  k: 2
-  conv_channels: 2
-  classifier: gcn
-  input_dropout: 0.8
-  dropout: 0.9
+  hops: 5
+  k: 4
+  conv_channels: 1
+  dropout: 0.25
+  grid_dropout: 0.9
+  input_dropout: 0.2
+  node_dropout: 0.5
+sampler:
+  unlabelled: 1024
+  max_nodes: null
 train:
-  steps: 300
-  lr: 0.02
-  weight_decay: 0.001
-  eval_every: 5
-  patience: null
+  steps: 500
+  lr: 0.025
+  weight_decay: 0.0015
+  consistency: 1.25
+  temperature: 0.3
+  averaging: 0.95
+  eval_every: 10
+  patience: 200

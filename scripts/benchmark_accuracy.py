@@ -1,59 +1,72 @@
 """Prints the tables of docs/results.md.
 
-    python scripts/benchmark_accuracy.py DATA
+    python scripts/benchmark_accuracy.py DATA FOLDER [--graphs cora ...] [--tables examples ...]
 
-DATA holds the folders cora, citeseer, pubmed and amazon_photo, each with nodes.parquet and edges.parquet.
+DATA holds a folder for each graph, with nodes.parquet and edges.parquet. The runs go to FOLDER, where a second call
+finds the finished ones.
 """
 
 import argparse
+import json
 import logging
 import statistics
-import tempfile
 from pathlib import Path
 
 import lgcn_dist
-from lgcn_dist.config import ClusterConfig
-from lgcn_dist.runtime.placement import open_cluster
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-TWO_WORKERS = ("cluster.workers=2", "cluster.threads=1", "data.partitions=2")
-FANOUTS = ("null", "15,10", "8,8")
+CITATIONS = ("cora", "citeseer", "pubmed")
+SEEDS = dict.fromkeys(CITATIONS, 10) | {"amazon_photo": 5, "tolokers": 5, "deezer_hu": 3}
+CONFIGS = {name: EXAMPLES / f"{name}.yaml" for name in SEEDS} | {"tolokers": EXAMPLES / "tolokers_lgcn.yaml"}
+METRICS = {"tolokers": "roc_auc", "deezer_hu": "micro_f1"}
+SEEDS_OF_DEFAULTS = 3
+# Smaller batches take more steps, and their weights are averaged over more.
+A_TENTH = {
+    "pubmed": "",
+    "amazon_photo": "sampler.max_nodes=765 sampler.batch_size=64 train.steps=1000 train.eval_every=20 train.patience=400",
+    "tolokers": "sampler.max_nodes=1175 sampler.batch_size=256 model.dropout=0.1 train.lr=0.01 train.averaging=0.995 "
+    "train.steps=5000 train.eval_every=250 train.patience=null",
+}
+WHOLE = "sampler.max_nodes=null"
+# For each table, its graphs and its columns. A column is the settings that it adds to the graph's example.
+TABLES = {
+    "examples": (CITATIONS, {"LGCN": "", "No LGCL": "model.num_layers=0", "GCN": "model.name=gcn"}),
+    "many-labels": (("amazon_photo", "tolokers"), {"LGCN": "", "No LGCL": "model.num_layers=0"}),
+    "replaced": (("tolokers",), {"GCN layers for the LGCLs": "model.num_layers=0 model.hops=4"}),
+    "k": (("pubmed",), {f"k = {k}": f"model.k={k}" * (k != 4) for k in (2, 4, 8, 16)}),
+    "depth": (("pubmed",), {f"{n} LGCLs": f"model.num_layers={n}" * (n != 1) for n in (0, 1, 2, 4, 8)}),
+    "sub-graphs": (tuple(A_TENTH), {"Whole graph": {"pubmed": WHOLE}, "A tenth": A_TENTH}),
+    "defaults": (tuple(SEEDS), {"Example": "", "Defaults": None}),
+}
 
 
-def accuracy(tables, seeds, *settings):
-    data = {table: tables / f"{table}.parquet" for table in ("nodes", "edges")}
-    scores = []
-    with tempfile.TemporaryDirectory() as store:
-        for seed in range(seeds):
-            result = lgcn_dist.train(
-                *settings, f"data.store={store}", data=data, seed=seed, output=f"{store}/{seed}"
-            )
-            scores.append(100 * result["test"]["accuracy"])
-    return f"{statistics.mean(scores):.1f} ({min(scores):.1f}–{max(scores):.1f})"
-
-
-def print_row(*cells):
-    print(f"| {' | '.join(cells)} |", flush=True)
+def cell(data, folder, graph, settings):
+    """Test scores in percent. `settings` of None runs with no config at all."""
+    tables = {table: data / graph / f"{table}.parquet" for table in ("nodes", "edges")}
+    settings = settings.get(graph, "") if isinstance(settings, dict) else settings
+    sources = [] if settings is None else [CONFIGS[graph], *settings.split()]
+    runs, scores, seconds = folder / graph / ("defaults" if settings is None else f"example {settings}"), [], []
+    for seed in range(SEEDS_OF_DEFAULTS if settings is None else SEEDS[graph]):
+        output = runs / str(seed)
+        result = lgcn_dist.train(*sources, "cluster.threads=1", data=tables | {"store": folder}, seed=seed, output=output)
+        scores.append(100 * result["test"][METRICS.get(graph, "accuracy")])
+        seconds.append(json.loads((output / "metrics.jsonl").read_text().splitlines()[-1])["elapsed"])
+    return f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}" + f", {max(seconds):.0f} s" * (settings is None)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--graphs", nargs="+", choices=SEEDS, default=list(SEEDS))
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     args = parser.parse_args()
     logging.getLogger("lgcn_dist").setLevel(logging.WARNING)
-
-    print_row("Graph", "LGCN", "GCN")
-    with open_cluster(ClusterConfig(workers=2)):
-        for name in ("cora", "citeseer", "pubmed"):
-            settings = (args.data / name, args.seeds, EXAMPLES / f"{name}.yaml", *TWO_WORKERS)
-            print_row(name, *(accuracy(*settings, f"model.name={model}") for model in ("lgcn", "gcn")))
-
-    print()
-    print_row("amazon_photo", *(f"`sampler.fanout={fanout}`" for fanout in FANOUTS))
-    for model in ("lgcn", "gcn"):
-        settings = (args.data / "amazon_photo", args.seeds, f"model.name={model}", "train.steps=200")
-        print_row(model.upper(), *(accuracy(*settings, f"sampler.fanout={fanout}") for fanout in FANOUTS))
+    for graphs, columns in map(TABLES.get, args.tables):
+        print(f"\n| Graph | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
+        for graph in (name for name in graphs if name in args.graphs):
+            cells = (cell(args.data, args.folder, graph, settings) for settings in columns.values())
+            print(f"| {graph} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

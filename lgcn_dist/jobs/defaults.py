@@ -96,7 +96,7 @@ def settle_defaults(given: Config, manifest: Manifest) -> Config:
         "model.grid_dropout": config.model.dropout,
         "train.metric": _settle_metric(config, manifest),
         "train.eval_every": eval_every,
-        "train.patience": _EVALUATIONS_OF_PATIENCE * eval_every,
+        "train.patience": min(_EVALUATIONS_OF_PATIENCE * eval_every, 2**31 - 1),
     }
     config = _filled(config, rest | _sampler_recipe(config, manifest, traits))
     _check(config, manifest)

@@ -1,0 +1,93 @@
+"""Settings that follow the graph, and the training methods that they switch on."""
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import yaml
+
+import lgcn_dist
+from lgcn_dist.jobs import recipes
+from lgcn_dist.training import loader
+from tests.graphs import best_weights, last_checkpoint, make_tables, with_column, write_tables
+
+
+def few_labels(folder, **sizes):
+    nodes, edges = make_tables(600, 2000, **sizes)
+    return write_tables(folder, with_column(nodes, "split", ["train"] * 9 + ["val", "test", None] * 197), edges)
+
+
+def settled(data, folder, *settings):
+    lgcn_dist.train(data, "train.steps=1", *settings, output=folder / "run")
+    return yaml.safe_load((folder / "run" / "config.yaml").read_text())
+
+
+def test_few_labels_get_smoothing_and_consistency_and_many_get_residual_layers(tmp_path, small_data):
+    few, many = settled(few_labels(tmp_path), tmp_path / "few"), settled(small_data, tmp_path / "many")
+    assert few["train"]["consistency"] > 0 and few["sampler"]["unlabelled"] > 0 and not few["model"]["residual"]
+    assert many["train"]["consistency"] == many["sampler"]["unlabelled"] == 0 and many["model"]["residual"]
+
+
+def test_a_large_graph_gets_a_shallow_model_and_a_fanout(tmp_path, small_data, monkeypatch):
+    monkeypatch.setattr(recipes, "_SMALL_GRAPH_EDGES", 100)
+    config = settled(small_data, tmp_path)
+    assert (config["model"]["hops"], config["sampler"]["fanout"]) == (1, [15, 10])
+
+
+def test_given_settings_stay_and_the_rest_fit_them(tmp_path):
+    given = "model.dropout=0", "sampler.fanout=4,4,4", "train.eval_every=1000000000"
+    config = settled(few_labels(tmp_path), tmp_path, *given)
+    assert [value for key, value in config["model"].items() if key.endswith("dropout")] == [0] * 4
+    assert (config["model"]["hops"], config["train"]["consistency"]) == (2, 0)
+
+
+def test_unlabelled_seeds_keep_within_the_bound_and_resume_bit_for_bit(tmp_path, monkeypatch):
+    sizes, real = [], loader.Batcher.batch
+
+    def record(self, seeds, subgraph):
+        sizes.append((len(seeds.targets), len(set(seeds.nodes)), len(seeds.nodes), len(subgraph.n_id)))
+        return real(self, seeds, subgraph)
+
+    monkeypatch.setattr(loader.Batcher, "batch", record)
+    settings = few_labels(tmp_path), "sampler.batch_size=9", "sampler.max_nodes=160", "train.steps=12"
+    lgcn_dist.train(*settings, output=tmp_path / "unbroken")
+    lgcn_dist.train(*settings, "train.steps=5", output=tmp_path / "resumed")
+    lgcn_dist.train(*settings, output=tmp_path / "resumed")
+    assert last_checkpoint(tmp_path / "resumed").weights == last_checkpoint(tmp_path / "unbroken").weights
+    assert all(9 < distinct == seeds <= 19 and nodes <= 160 for labelled, distinct, seeds, nodes in sizes if labelled)
+
+
+def test_the_consistency_loss_sees_no_label_outside_the_training_split(tmp_path):
+    nodes, edges = make_tables(600, 2000)
+    nodes = with_column(nodes, "split", ["train"] * 9 + ["test"] * 591)
+    for name, labels in (("true", nodes["label"]), ("wrong", np.r_[nodes["label"][:9], [0] * 591])):
+        tables = write_tables(tmp_path / name, with_column(nodes, "label", labels), edges)
+        lgcn_dist.train(tables, "train.steps=5", output=tmp_path / name)
+    lgcn_dist.train(tables, "train.steps=5", "train.consistency=0", output=tmp_path / "without")
+    assert best_weights(tmp_path / "true") == best_weights(tmp_path / "wrong") != best_weights(tmp_path / "without")
+
+
+def test_the_saved_weights_are_the_moving_average_of_the_trained_ones(tmp_path, small_data):
+    def weights(run):
+        return safetensors.numpy.load(last_checkpoint(tmp_path / run).weights.network)["stages.1.weight"]
+
+    expected = 0
+    for step in range(4):
+        lgcn_dist.train(small_data, f"train.steps={step + 1}", "train.averaging=0", output=tmp_path / "plain")
+        lgcn_dist.train(small_data, f"train.steps={step + 1}", "train.averaging=0.2", output=tmp_path / "averaged")
+        share = max(0.8, 9 / (10 + step))
+        expected = expected + share * (weights("plain") - expected) if step else weights("averaged")
+    np.testing.assert_allclose(weights("averaged"), expected, atol=1e-6)
+    assert np.abs(weights("averaged") - weights("plain")).max() > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["train.consistency=1", "task=link"], "for nodes with one class"),
+        (["sampler.unlabelled=5"], "needs train.consistency"),
+        (["data.columns.features=[]", "model.degree_features=false", "model.node_embedding=0"], "no features"),
+    ],
+)
+def test_methods_that_do_not_apply_are_refused(tmp_path, small_data, settings, message):
+    with pytest.raises(lgcn_dist.InputError, match=message):
+        lgcn_dist.train(small_data, *settings, output=tmp_path)
