@@ -6,24 +6,24 @@ data:
   nodes: data/pubmed/nodes.parquet
   edges: data/pubmed/edges.parquet
 model:
-  scaling: row
-  hidden_channels: 32
-  hops: 5
+  scaling: column
+  hidden_channels: 16
+  hops: 8
   k: 4
   conv_channels: 4
-  dropout: 0.3
+  dropout: 0.8
   grid_dropout: 0.9
-  input_dropout: 0.4
+  input_dropout: 0.8
   node_dropout: 0.5
 sampler:
-  unlabelled: 160
+  unlabelled: 16
   max_nodes: 1970
 train:
-  steps: 600
+  steps: 400
   lr: 0.025
-  weight_decay: 0.0015
-  consistency: 1.4
-  temperature: 0.3
+  weight_decay: 0.003
+  consistency: 0.4
+  temperature: 0.2
   averaging: 0.95
   eval_every: 20
   patience: 300

@@ -1,4 +1,4 @@
-"""How to train a node task, from what `prepare` found. docs/settings.md has the same rules as a table."""
+"""How to train a node task, from what `prepare` found. docs/defaults.md has the same rules as tables."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,6 +12,7 @@ _FEW_LABELS_OF_A_CLASS, _FEW_LABELS_SHARE = 100, 0.2
 _AMPLE_LABELS_OF_A_FEATURE = 100
 _NARROW = 32
 _LOW_DEGREE = 10
+_PRIOR = 0.075
 
 Recipe = dict[str, Any]
 
@@ -26,6 +27,7 @@ class Traits:
     is_sparse: bool
     is_narrow: bool
     degree: float
+    labels: int
     outputs: int
 
     @classmethod
@@ -41,6 +43,7 @@ class Traits:
             is_sparse=features.sparse and len(features.columns) == 1,
             is_narrow=width < _NARROW,
             degree=manifest.stored_edges / max(1, manifest.visible_nodes),
+            labels=count,
             outputs=outputs,
         )
 
@@ -70,10 +73,13 @@ def _for_few_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
         "model.input_dropout": dropout,
         "model.node_dropout": dropout,
         "model.scaling": "row" if traits.is_sparse else "column",
-        "model.hops": 1 if not traits.is_small else 4 if traits.degree < _LOW_DEGREE else 2,
+        "model.hops": 1 if not traits.is_small else 5 if traits.degree < _LOW_DEGREE else 2,
         # A few labels are easily fitted through an LGCL, which weight decay holds back less.
         "model.conv_channels": 4,
         "model.grid_dropout": 0.9 * bool(dropout),
+        "train.lr": 0.015,
+        # The same prior weighs more against fewer labels.
+        "train.weight_decay": min(0.002, _PRIOR / traits.labels),
         "train.averaging": 0.95,
         "train.consistency": 1.0 * bool(dropout and not config.data.inductive),
     }
