@@ -13,7 +13,7 @@ model:
   residual: true
   norm: layer
   dropout: 0
-  input_dropout: 0.5
+  input_dropout: 0.8
   node_dropout: 0
   scaling: column
   degree_features: true
@@ -24,7 +24,7 @@ sampler:
   max_nodes: null
 train:
   steps: 60
-  lr: 0.03
+  lr: 0.01
   weight_decay: 0
   consistency: 0
   averaging: 0

@@ -2,8 +2,8 @@
 
     python scripts/benchmark_accuracy.py DATA FOLDER [--graphs cora ...] [--tables examples ...]
 
-DATA holds a folder for each graph, with nodes.parquet and edges.parquet. The runs go to FOLDER, where a second call
-finds the finished ones.
+DATA holds a folder for each graph, with nodes.parquet and edges.parquet. The runs go to FOLDER, where a
+second call finds the finished ones.
 """
 
 import argparse
@@ -22,19 +22,20 @@ METRICS = {"tolokers": "roc_auc", "deezer_hu": "micro_f1"}
 SEEDS_OF_DEFAULTS = 3
 # Smaller batches take more steps, and their weights are averaged over more.
 A_TENTH = {
-    "pubmed": "sampler.max_nodes=1970 sampler.unlabelled=64",
-    "amazon_photo": "sampler.max_nodes=765 sampler.batch_size=64 train.steps=1000 train.eval_every=20 train.patience=400",
-    "tolokers": "sampler.max_nodes=1175 sampler.batch_size=256 model.dropout=0.1 train.lr=0.01 train.averaging=0.995 "
-    "train.steps=5000 train.eval_every=250 train.patience=null",
+    "pubmed": "",  # as its example has it
+    "amazon_photo": "sampler.max_nodes=765 sampler.batch_size=64 train.steps=1000 "
+    "train.eval_every=20 train.patience=400",
+    "tolokers": "sampler.max_nodes=1175 sampler.batch_size=256 model.dropout=0.1 train.lr=0.01 "
+    "train.averaging=0.995 train.steps=5000 train.eval_every=250 train.patience=null",
 }
 # For each table, its graphs and its columns. A column is the settings that it adds to the graph's example.
 TABLES = {
     "examples": (CITATIONS, {"LGCN": "", "No LGCL": "model.num_layers=0", "GCN": "model.name=gcn"}),
     "many-labels": (("amazon_photo", "tolokers"), {"LGCN": "", "No LGCL": "model.num_layers=0"}),
     "replaced": (("tolokers",), {"GCN layers for the LGCLs": "model.num_layers=0 model.hops=4"}),
-    "k": (("pubmed",), {f"k = {k}": A_TENTH["pubmed"] + f" model.k={k}" * (k != 4) for k in (2, 4, 8, 16)}),
-    "depth": (("pubmed",), {f"{n} LGCLs": A_TENTH["pubmed"] + f" model.num_layers={n}" * (n != 1) for n in (0, 1, 2, 4, 8)}),
-    "sub-graphs": (tuple(A_TENTH), {"Whole graph": "", "A tenth": A_TENTH}),
+    "k": (("pubmed",), {f"k = {k}": f"model.k={k}" * (k != 4) for k in (2, 4, 8, 16)}),
+    "depth": (("pubmed",), {f"{n} LGCLs": f"model.num_layers={n}" * (n != 1) for n in (0, 1, 2, 4, 8)}),
+    "sub-graphs": (tuple(A_TENTH), {"Whole graph": {"pubmed": "sampler.max_nodes=null"}, "A tenth": A_TENTH}),
     "defaults": (tuple(SEEDS), {"Example": "", "Defaults": None}),
 }
 
@@ -44,13 +45,21 @@ def cell(data, folder, graph, settings):
     tables = {table: data / graph / f"{table}.parquet" for table in ("nodes", "edges")}
     settings = settings.get(graph, "") if isinstance(settings, dict) else settings
     sources = [] if settings is None else [CONFIGS[graph], *settings.split()]
-    runs, scores, seconds = folder / graph / ("defaults" if settings is None else f"example {settings}"), [], []
+    runs, scores, seconds = (
+        folder / graph / ("defaults" if settings is None else f"example {settings}"),
+        [],
+        [],
+    )
     for seed in range(SEEDS_OF_DEFAULTS if settings is None else SEEDS[graph]):
         output = runs / str(seed)
-        result = lgcn_dist.train(*sources, "cluster.threads=1", data=tables | {"store": folder}, seed=seed, output=output)
+        result = lgcn_dist.train(
+            *sources, "cluster.threads=1", data=tables | {"store": folder}, seed=seed, output=output
+        )
         scores.append(100 * result["test"][METRICS.get(graph, "accuracy")])
         seconds.append(json.loads((output / "metrics.jsonl").read_text().splitlines()[-1])["elapsed"])
-    return f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}" + f", {max(seconds):.0f} s" * (settings is None)
+    return f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}" + f", {max(seconds):.0f} s" * (
+        settings is None
+    )
 
 
 def main():

@@ -12,11 +12,11 @@ from sklearn import metrics
 from lgcn_dist.config import Config
 from lgcn_dist.tables.ids import keys_of, pair_keys
 from lgcn_dist.tables.splits import SPLITS, hashed_splits
+from lgcn_dist.tasks.scores import THRESHOLDS
 
 Scores = dict[str, float]
 
 NEGATIVES = 100  # for each scored pair
-_MOST_LABELS = 10  # of a constant answer
 
 
 def matrix_of(column: pa.ChunkedArray) -> np.ndarray:
@@ -76,20 +76,21 @@ class LabelledSet(Tables):
     def trivial(self, split: str) -> tuple[str, Scores]:
         """A name and the scores of the best answer that is the same for every example."""
         mean = np.broadcast_to(self.labels[self.splits == "train"].mean(axis=0), self.labels.shape)
-        if self.kind != "multilabel":
-            return "constant", self.scores(mean, split)
-        commonest = [mean >= share for share in np.sort(mean[0])[-_MOST_LABELS:]]
-        best = max(commonest, key=lambda output: self.scores(output, "val")["micro_f1"])
-        return "constant", self.scores(mean, split) | {"micro_f1": self.scores(best, split)["micro_f1"]}
+        return "constant", self.scores(mean, split)
 
     def scores(self, output: np.ndarray, split: str) -> Scores:
+        val = self.labels[self.splits == "val"], output[self.splits == "val"]
         labels, output = self.labels[self.splits == split], output[self.splits == split]
         if self.kind == "regression":
             rmse = metrics.root_mean_squared_error(labels, output)
             return {"rmse": rmse, "r2": metrics.r2_score(labels, output)}
         if self.kind == "multilabel":
+            # Each side gets the threshold that suits it on validation.
+            threshold = max(
+                THRESHOLDS, key=lambda t: val[0][val[1] > t].sum() / (val[0].sum() + (val[1] > t).sum())
+            )
             return {
-                "micro_f1": metrics.f1_score(labels.ravel(), output.ravel() > 0.5),
+                "micro_f1": metrics.f1_score(labels.ravel(), output.ravel() > threshold),
                 "loss": _log_loss(labels, output),
             }
         accuracy = metrics.accuracy_score(labels, output > 0.5)

@@ -16,11 +16,6 @@ from lgcn_dist.storage import Location, redact
 Source = str | os.PathLike[str] | Mapping[str, Any]
 """The path of a YAML file, a `key=value` override, or a mapping with nested or dotted keys."""
 
-_TASK_DEFAULTS: dict[str, dict[str, Any]] = {
-    "graph": {"sampler.batch_size": 64, "model.dropout": 0, "train.lr": 0.003},
-    "link": {"model.hidden_channels": 64, "model.dropout": 0.2, "train.weight_decay": 0},
-}
-
 
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for the schema to convert, so that a column named `no` or `007` survives."""
@@ -151,7 +146,6 @@ def _explain(error: ValidationError, overrides: Mapping[str, Any]) -> str:
 
 def load_config(*sources: Source) -> Config:
     overrides = overrides_of(sources)
-    overrides = _TASK_DEFAULTS.get(str(overrides.get("task")), {}) | overrides
     nested: dict[str, Any] = {}
     for key, value in overrides.items():
         *groups, name = key.split(".")

@@ -15,7 +15,6 @@ _EDGES_OF_A_STEP = 100_000  # an evaluation then costs no more than the steps be
 _BATCH_BYTES = 128 << 20
 _NODES_OF_A_SEED = 16
 _EVALUATIONS_OF_PATIENCE = 20
-_LEARNED_CHANNELS = 64
 _MOST_HIDDEN = 0.2  # of the training edges, by one batch of a link task
 
 
@@ -26,10 +25,7 @@ def _filled(config: Config, recipe: Recipe) -> Config:
 
 def _model_recipe(config: Config, manifest: Manifest, traits: Traits) -> Recipe:
     model, is_featureless = config.model, not manifest.features.columns
-    recipe = plain_recipe(config) | (node_recipe(config, traits) if config.task == "node" else {})
-    # A vector that is learned for one node says nothing of a node that training does not see.
-    learns = is_featureless and config.task != "graph" and not config.data.inductive
-    recipe["model.node_embedding"] = _LEARNED_CHANNELS * learns
+    recipe = plain_recipe(config, traits) | (node_recipe(config, traits) if config.task == "node" else {})
     recipe["model.degree_features"] = is_featureless or recipe.get("model.degree_features", False)
     if model.name == "gat":
         recipe["model.hidden_channels"] += -recipe["model.hidden_channels"] % model.heads
@@ -87,7 +83,7 @@ def _settle_metric(config: Config, manifest: Manifest) -> str:
 
 
 def settle_defaults(given: Config, manifest: Manifest) -> Config:
-    traits = Traits.of(manifest)
+    traits = Traits.of(manifest, given.data.inductive)
     config = _filled(given, _model_recipe(given, manifest, traits))
     eval_every = 10 * max(1, manifest.stored_edges // (10 * _EDGES_OF_A_STEP))
     eval_every = eval_every if given.train.eval_every == "auto" else given.train.eval_every

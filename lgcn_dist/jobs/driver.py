@@ -136,11 +136,18 @@ class Driver:
             self._since_log.update(totals | report.rows_read)
 
     def _validate(self) -> Scores:
-        val, state, metric = score(self._team, self._manifest, "val"), self._state, self._config.metric
+        state, metric = self._state, self._config.metric
+        choices = {"threshold": None} if self._manifest.labels.kind == "multilabel" else {}
+        val = score(self._team, self._manifest, "val", **choices)
         if val and (not state.best_val or merit(val, metric) > merit(state.best_val, metric)):
             state.best_step, state.best_val = self._step, val
             self._checkpoint.best_weights = self._weights("best")
         return val
+
+    @property
+    def _chosen(self) -> Scores:
+        """What validation chose beside the weights."""
+        return {name: value for name, value in self._state.best_val.items() if name == "threshold"}
 
     def _log(self, val: Scores) -> str:
         totals, self._since_log = self._since_log, Counter()
@@ -178,7 +185,10 @@ class Driver:
         """Saves the best model so far, which is the latest where nothing has been validated."""
         weights = self._checkpoint.best_weights or self._checkpoint.weights
         if weights != self._published:
-            SavedModel(self._card, weights).commit(self._run.model, self._claim)
+            target = self._card.target and self._card.target.model_copy(update=self._chosen)
+            SavedModel(self._card.model_copy(update={"target": target}), weights).commit(
+                self._run.model, self._claim
+            )
             self._published = weights
         return weights
 
@@ -194,7 +204,7 @@ class Driver:
             stopped_early=self._state.stopped_early,
             classes=self._card.classes,
             val=self._state.best_val,
-            test={} if self._watch else score(self._team, self._manifest, "test"),
+            test={} if self._watch else score(self._team, self._manifest, "test", **self._chosen),
         )
         self._claim.verify()
         self._run.staged.remove()

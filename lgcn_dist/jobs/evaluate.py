@@ -26,9 +26,9 @@ def tally(team: Team, split: str, leave_out: Sequence[Location] = ()) -> Tally:
     return sum(others, first)
 
 
-def score(team: Team, manifest: Manifest, split: str) -> Scores:
+def score(team: Team, manifest: Manifest, split: str, **options: float | None) -> Scores:
     """None for a split without examples."""
-    return tally(team, split).scores() if manifest.split_size(split) else {}
+    return tally(team, split).scores(**options) if manifest.split_size(split) else {}
 
 
 def evaluate(url: str, sources: Sequence[Source]) -> EvaluateResult:

@@ -1,4 +1,4 @@
-"""How to train a node task, from what `prepare` found. docs/defaults.md has the same rules as tables."""
+"""How to train, from what `prepare` found. docs/defaults.md has the same rules as tables."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,6 +15,10 @@ _LOW_DEGREE = 10
 _PRIOR = 0.075
 
 Recipe = dict[str, Any]
+_BY_TASK: dict[str, Recipe] = {
+    "graph": {"sampler.batch_size": 64, "model.dropout": 0.0, "train.lr": 0.003},
+    "link": {"model.hidden_channels": 64, "model.dropout": 0.2, "train.weight_decay": 0.0},
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Traits:
     is_small: bool
     has_few_labels: bool  # so the edges and the unlabelled nodes must do much of the work
     has_ample_labels: bool  # for the number of features, so a model hardly overfits
+    learns_vectors: bool
     is_sparse: bool
     is_narrow: bool
     degree: float
@@ -31,7 +36,7 @@ class Traits:
     outputs: int
 
     @classmethod
-    def of(cls, manifest: Manifest) -> Self:
+    def of(cls, manifest: Manifest, inductive: bool) -> Self:
         labels, features = manifest.labels, manifest.features
         count, outputs = labels.examples["train"], max(1, len(labels.present("train")))
         width = features.width + sum(map(len, features.vocabularies)) - sum(map(len, features.unseen_values))
@@ -40,6 +45,8 @@ class Traits:
             is_small=manifest.stored_edges <= _SMALL_GRAPH_EDGES,
             has_few_labels=labels.kind == "classes" and count < few,
             has_ample_labels=0 < _AMPLE_LABELS_OF_A_FEATURE * width <= count,
+            # A vector that is learned for one node says nothing of a node that training does not see.
+            learns_vectors=not features.columns and manifest.task != "graph" and not inductive,
             is_sparse=features.sparse and len(features.columns) == 1,
             is_narrow=width < _NARROW,
             degree=manifest.stored_edges / max(1, manifest.visible_nodes),
@@ -48,8 +55,7 @@ class Traits:
         )
 
 
-def plain_recipe(config: Config) -> Recipe:
-    """For any task."""
+def plain_recipe(config: Config, traits: Traits) -> Recipe:
     follows_its_paper = config.model.name in ("lgcn", "gcn")
     return {
         "model.hidden_channels": 32,
@@ -60,12 +66,13 @@ def plain_recipe(config: Config) -> Recipe:
         "model.residual": not follows_its_paper,
         "model.scaling": "column",
         "model.hops": 1,
+        "model.node_embedding": 64 * traits.learns_vectors,
         "sampler.batch_size": BATCH_SIZE,
         "train.lr": 0.01,
         "train.weight_decay": 5e-4,
         "train.consistency": 0.0,
         "train.averaging": 0.0,
-    }
+    } | _BY_TASK.get(config.task, {})
 
 
 def _for_few_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
@@ -101,10 +108,24 @@ def _for_many_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
     return recipe
 
 
+def _for_no_features(config: Config, traits: Traits, dropout: float) -> Recipe:
+    """A learned vector can fit its own node's label, so it gets the dropout and the rest stays small."""
+    recipe: Recipe = {
+        "model.dropout": 0.0,
+        "model.input_dropout": 0.8 * bool(dropout),
+        "train.weight_decay": 0.0,
+    }
+    recipe |= {"model.node_embedding": 32, "model.conv_channels": 4}
+    if traits.is_small and config.sampler.max_nodes in ("auto", None):
+        recipe["sampler.batch_size"] = 16 * BATCH_SIZE
+    return recipe
+
+
 def node_recipe(config: Config, traits: Traits) -> Recipe:
     """The other kinds of noise follow `model.dropout`, so that setting it to 0 switches them all off."""
     dropout = config.model.dropout
     if dropout == "auto":
         dropout = 0.1 if traits.has_ample_labels and not traits.has_few_labels else 0.5
     by_labels = _for_few_labels if traits.has_few_labels else _for_many_labels
+    by_labels = _for_no_features if traits.learns_vectors else by_labels
     return {"model.dropout": dropout} | by_labels(config, traits, dropout)

@@ -8,6 +8,8 @@ import numpy as np
 
 Scores = dict[str, float]
 HITS_AT = (1, 10, 20, 50, 100)
+THRESHOLDS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.5)  # for a label to be predicted
+_CLEAR_GAIN = 0.01
 _LOWER_IS_BETTER = ("loss", "rmse", "mae")
 
 
@@ -28,9 +30,9 @@ class Tally:
             {name: own + other.lists[name] for name, own in self.lists.items()},
         )
 
-    def scores(self) -> Scores:
+    def scores(self, **options: Any) -> Scores:
         lists = {name: np.concatenate(parts) for name, parts in self.lists.items()}
-        scores = self.formula(self.examples, **self.sums, **lists) if self.examples else {}
+        scores = self.formula(self.examples, **self.sums, **lists, **options) if self.examples else {}
         return {name: float(value) for name, value in scores.items()}
 
 
@@ -69,8 +71,14 @@ def class_scores(examples: int, counts: np.ndarray, loss: float, known: int, **r
     }
 
 
-def label_scores(examples: int, counts: np.ndarray, loss: float) -> Scores:
-    return {**f1_scores(counts), "loss": loss / examples}
+def label_scores(
+    examples: int, counts: np.ndarray, by_threshold: np.ndarray, loss: float, threshold: float | None
+) -> Scores:
+    """With no `threshold`, it is one half unless another gives a clearly better micro-F1."""
+    found = dict(zip(THRESHOLDS, map(f1_scores, by_threshold), strict=True))
+    if threshold is None:
+        threshold = max(found, key=lambda each: found[each]["micro_f1"] + _CLEAR_GAIN * (each == 0.5))
+    return {**found[threshold], "threshold": threshold, "loss": loss / examples}
 
 
 def error_scores(examples: int, squared: float, absolute: float, moments: np.ndarray, loss: float) -> Scores:

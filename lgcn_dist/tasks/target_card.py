@@ -19,6 +19,7 @@ class TargetCard(BaseModel):
     positive: Label | None = None
     rare: Label | None = None
     rare_weight: float = 1.0  # in the loss. Probabilities are corrected for it
+    threshold: float = 0.5  # with several labels, the chance above which one is predicted
     # The model's output is (transform(label) - shift) / scale.
     transform: str = "plain"
     shift: float = 0.0

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from lgcn_dist.graph.manifest import Label
 from lgcn_dist.ops.rows import Column, Ragged, offsets_of
 from lgcn_dist.tables.predictions import vectors
 from lgcn_dist.tables.values import given_back
-from lgcn_dist.tasks.scores import Tally, class_scores, error_scores, label_scores
+from lgcn_dist.tasks.scores import THRESHOLDS, Tally, class_scores, error_scores, label_scores
 from lgcn_dist.tasks.target_card import TargetCard
 
 _TRANSFORMS = {"plain": (np.positive, np.positive), "log": (np.log, np.exp), "log1p": (np.log1p, np.expm1)}
@@ -110,13 +111,32 @@ class MultiLabel(Target):
 
     def tally(self, stored: Column, output: Tensor) -> Tally:
         actual = self._flags(stored)
-        predicted = np.pad(output.numpy() > 0, ((0, 0), (0, actual.shape[1] - self._known)))
-        counts = np.stack([flags.sum(axis=0) for flags in (actual, predicted, actual & predicted)])
-        losses = binary_cross_entropy_with_logits(output, self.encode(stored), reduction="none")
-        return Tally(label_scores, len(actual), {"counts": counts, "loss": _total(losses)})
+        chances = np.pad(output.sigmoid().numpy(), ((0, 0), (0, actual.shape[1] - self._known)))
+        (rows, labels), width = actual.nonzero(), actual.shape[1]
+        of_actual = chances[rows, labels]
+        by_threshold = np.array(
+            [
+                [
+                    np.bincount(labels, minlength=width),
+                    np.count_nonzero(chances > threshold, axis=0),
+                    np.bincount(labels[of_actual > threshold], minlength=width),
+                ]
+                for threshold in THRESHOLDS
+            ]
+        )
+        own, losses = (
+            self._card.threshold,
+            binary_cross_entropy_with_logits(output, self.encode(stored), reduction="none"),
+        )
+        sums = {
+            "counts": by_threshold[THRESHOLDS.index(own)],
+            "by_threshold": by_threshold,
+            "loss": _total(losses),
+        }
+        return Tally(partial(label_scores, threshold=own), len(actual), sums)
 
     def columns(self, output: Tensor) -> dict[str, pa.Array]:
-        applies = output.numpy() > 0
+        applies = output.sigmoid().numpy() > self._card.threshold
         offsets, labels = (
             offsets_of(applies.sum(axis=1)).astype(np.int32),
             self._classes.take(applies.nonzero()[1]),

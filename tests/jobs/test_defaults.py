@@ -13,7 +13,9 @@ from tests.graphs import best_weights, last_checkpoint, make_tables, with_column
 
 def few_labels(folder, **sizes):
     nodes, edges = make_tables(600, 2000, **sizes)
-    return write_tables(folder, with_column(nodes, "split", ["train"] * 9 + ["val", "test", None] * 197), edges)
+    return write_tables(
+        folder, with_column(nodes, "split", ["train"] * 9 + ["val", "test", None] * 197), edges
+    )
 
 
 def settled(data, folder, *settings):
@@ -23,7 +25,9 @@ def settled(data, folder, *settings):
 
 def test_few_labels_get_smoothing_and_consistency_and_many_get_residual_layers(tmp_path, small_data):
     few, many = settled(few_labels(tmp_path), tmp_path / "few"), settled(small_data, tmp_path / "many")
-    assert few["train"]["consistency"] > 0 and few["sampler"]["unlabelled"] > 0 and not few["model"]["residual"]
+    assert (
+        few["train"]["consistency"] > 0 and few["sampler"]["unlabelled"] > 0 and not few["model"]["residual"]
+    )
     assert many["train"]["consistency"] == many["sampler"]["unlabelled"] == 0 and many["model"]["residual"]
 
 
@@ -53,7 +57,9 @@ def test_unlabelled_seeds_keep_within_the_bound_and_resume_bit_for_bit(tmp_path,
     lgcn_dist.train(*settings, "train.steps=5", output=tmp_path / "resumed")
     lgcn_dist.train(*settings, output=tmp_path / "resumed")
     assert last_checkpoint(tmp_path / "resumed").weights == last_checkpoint(tmp_path / "unbroken").weights
-    assert all(9 < distinct == seeds <= 19 and nodes <= 160 for labelled, distinct, seeds, nodes in sizes if labelled)
+    assert all(
+        9 < distinct == seeds <= 19 and nodes <= 160 for labelled, distinct, seeds, nodes in sizes if labelled
+    )
 
 
 def test_the_consistency_loss_sees_no_label_outside_the_training_split(tmp_path):
@@ -63,7 +69,11 @@ def test_the_consistency_loss_sees_no_label_outside_the_training_split(tmp_path)
         tables = write_tables(tmp_path / name, with_column(nodes, "label", labels), edges)
         lgcn_dist.train(tables, "train.steps=5", output=tmp_path / name)
     lgcn_dist.train(tables, "train.steps=5", "train.consistency=0", output=tmp_path / "without")
-    assert best_weights(tmp_path / "true") == best_weights(tmp_path / "wrong") != best_weights(tmp_path / "without")
+    assert (
+        best_weights(tmp_path / "true")
+        == best_weights(tmp_path / "wrong")
+        != best_weights(tmp_path / "without")
+    )
 
 
 def test_the_saved_weights_are_the_moving_average_of_the_trained_ones(tmp_path, small_data):
@@ -73,7 +83,9 @@ def test_the_saved_weights_are_the_moving_average_of_the_trained_ones(tmp_path, 
     expected = 0
     for step in range(4):
         lgcn_dist.train(small_data, f"train.steps={step + 1}", "train.averaging=0", output=tmp_path / "plain")
-        lgcn_dist.train(small_data, f"train.steps={step + 1}", "train.averaging=0.2", output=tmp_path / "averaged")
+        lgcn_dist.train(
+            small_data, f"train.steps={step + 1}", "train.averaging=0.2", output=tmp_path / "averaged"
+        )
         share = max(0.8, 9 / (10 + step))
         expected = expected + share * (weights("plain") - expected) if step else weights("averaged")
     np.testing.assert_allclose(weights("averaged"), expected, atol=1e-6)
@@ -85,7 +97,10 @@ def test_the_saved_weights_are_the_moving_average_of_the_trained_ones(tmp_path, 
     [
         (["train.consistency=1", "task=link"], "for nodes with one class"),
         (["sampler.unlabelled=5"], "needs train.consistency"),
-        (["data.columns.features=[]", "model.degree_features=false", "model.node_embedding=0"], "no features"),
+        (
+            ["data.columns.features=[]", "model.degree_features=false", "model.node_embedding=0"],
+            "no features",
+        ),
     ],
 )
 def test_methods_that_do_not_apply_are_refused(tmp_path, small_data, settings, message):

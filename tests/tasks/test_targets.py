@@ -68,6 +68,16 @@ def test_a_class_of_one_in_a_thousand_is_found_and_its_probabilities_stay_small(
     assert matrix_of(predictions["probabilities"])[:, 0].mean() < 0.005
 
 
+def test_labels_that_are_hard_to_predict_get_a_lower_threshold(tmp_path):
+    tables, flags = node_tables(), np.random.default_rng(0).random((300, 6)) < 0.3
+    tables["nodes"] = with_column(tables["nodes"], "label", [np.flatnonzero(row).tolist() for row in flags])
+    result, predictions = train(tmp_path, tables)
+    expected = sklearn_scores("multilabel", tables["nodes"], predictions, "test")["micro_f1"]
+    assert result["test"]["threshold"] == result["val"]["threshold"] < 0.3
+    assert result["test"]["micro_f1"] == pytest.approx(expected) and expected > 0.35
+    assert lgcn_dist.evaluate(tmp_path / "run")["test"] == result["test"]
+
+
 def test_a_validation_split_of_one_class_falls_back_on_the_loss(tmp_path):
     tables = node_tables("binary")
     labels = np.array(tables["nodes"]["label"]) & ~in_split(tables["nodes"], "val")

@@ -16,7 +16,7 @@ _MOST_ROWS = 1000
 _THRESHOLDS = 200
 BASELINES = {
     "classes": "always predicts the commonest class of the training split.",
-    "multilabel": "always predicts the labels that over half the training examples have.",
+    "multilabel": "always predicts the labels whose share of the training split is over the threshold.",
     "regression": "always predicts the mean training label, after any transform.",
     "link": "scores pairs at random, and its figures are expected values.",
 }
