@@ -1,6 +1,6 @@
 # lgcn-dist dataset citeseer data/citeseer
 # lgcn-dist train examples/citeseer.yaml [model.name=gcn]
-# Chosen on validation accuracy. With so few labels, most of the work is done by smoothing and the consistency loss.
+# Chosen on validation accuracy. With so few labels, smoothing, dropout and the consistency loss do most of the work.
 output: runs/citeseer
 data:
   nodes: data/citeseer/nodes.parquet

@@ -1,6 +1,6 @@
 # lgcn-dist dataset pubmed data/pubmed
 # lgcn-dist train examples/pubmed.yaml [model.name=gcn]
-# Chosen on validation accuracy. With so few labels, most of the work is done by smoothing and the consistency loss.
+# Chosen on validation accuracy. With so few labels, smoothing, dropout and the consistency loss do most of the work.
 output: runs/pubmed
 data:
   nodes: data/pubmed/nodes.parquet
