@@ -47,6 +47,18 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 KEYS = list(flatten(Config().model_dump()))
+# Beginnings of the keys that say where a job runs, and not what it learns. Tables count by their content.
+PLACES = (
+    "output",
+    "track",
+    "cluster.",
+    "train.checkpoint_every",
+    "data.edges",
+    "data.nodes",
+    "data.graphs",
+    "data.store",
+    "data.allow_incomplete",
+)
 
 
 def _parse_yaml(text: str | bytes, origin: object) -> Any:

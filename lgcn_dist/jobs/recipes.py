@@ -33,7 +33,6 @@ class Traits:
     is_narrow: bool
     degree: float
     labels: int
-    outputs: int
 
     @classmethod
     def of(cls, manifest: Manifest, inductive: bool) -> Self:
@@ -51,7 +50,6 @@ class Traits:
             is_narrow=width < _NARROW,
             degree=manifest.stored_edges / max(1, manifest.visible_nodes),
             labels=count,
-            outputs=outputs,
         )
 
 
@@ -94,7 +92,7 @@ def _for_few_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
 
 def _for_many_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
     recipe: Recipe = {
-        "model.hidden_channels": 128 if traits.has_ample_labels and traits.outputs > 16 else 64,
+        "model.hidden_channels": 64,
         "model.input_dropout": 0.6 * dropout * (not traits.is_narrow and not traits.has_ample_labels),
         "train.weight_decay": 0.0 if traits.has_ample_labels else 5e-4,
         "train.averaging": 0.95,

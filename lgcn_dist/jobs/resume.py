@@ -4,27 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from lgcn_dist.config import Config, load_config
-from lgcn_dist.config.loading import flatten
+from lgcn_dist.config.loading import PLACES, flatten
 from lgcn_dist.errors import InputError
 from lgcn_dist.jobs.run_folder import RunFolder, RunRecord, TrainResult
 from lgcn_dist.training.checkpoints import Checkpoint
 
-# These say where and for how long, not what is learned. The input is compared by its fingerprint.
-_FREE = (
-    "output",
-    "cluster.",
-    "retrain.",
-    "tune.",
-    "track",
-    "train.steps",
-    "train.checkpoint_every",
-    "data.edges",
-    "data.nodes",
-    "data.graphs",
-    "data.store",
-    "data.allow_incomplete",
-    "data.target",
-)
+_FREE = (*PLACES, "retrain.", "tune.", "train.steps", "data.target")
 
 
 def _inherit(config: Config, record: RunRecord, fingerprint: str, run: RunFolder) -> Config:
@@ -38,7 +23,7 @@ def _inherit(config: Config, record: RunRecord, fingerprint: str, run: RunFolder
     differences = [
         f"{key} was {saved[key]} and is now {value}"
         for key, value in new.items()
-        if value != saved[key] and not key.startswith(_FREE)
+        if value != saved[key] and (key == "data.target_transform" or not key.startswith(_FREE))
     ]
     if fingerprint != record.fingerprint and not any(text.startswith("data.") for text in differences):
         differences.append("the input (its tables, or what they are read as) has changed")

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Literal, TypedDict
 
 from lgcn_dist.config import Config
-from lgcn_dist.config.loading import flatten
+from lgcn_dist.config.loading import PLACES, flatten
 from lgcn_dist.errors import InputError
 from lgcn_dist.jobs.graph_uses import GraphUses
 from lgcn_dist.jobs.prepare import ensure_graph, store_of, store_url
@@ -30,22 +30,7 @@ from lgcn_dist.training.checkpoints import SavedModel
 from lgcn_dist.training.model_card import ModelCard
 from lgcn_dist.training.warm_start import warm_start, with_earlier_classes
 
-# These do not shape the model. The tables count by their content.
-_NOT_IN_KEY = (
-    "output",
-    "cluster.",
-    "tune.",
-    "track",
-    "data.edges",
-    "data.nodes",
-    "data.graphs",
-    "data.store",
-    "data.allow_incomplete",
-    "train.checkpoint_every",
-    "retrain.tolerance",
-    "retrain.min_validation",
-    "retrain.keep",
-)
+_NOT_IN_KEY = (*PLACES, "tune.", "retrain.tolerance", "retrain.min_validation", "retrain.keep")
 
 
 class RetrainResult(TypedDict, total=False):

@@ -5,25 +5,11 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from lgcn_dist.config import Config
-from lgcn_dist.config.loading import flatten
+from lgcn_dist.config.loading import PLACES, flatten
 from lgcn_dist.tasks.scores import Scores, merit
 
 FORMAT = 1
-# These say where and for how long. The input is compared by its fingerprint.
-_FREE = (
-    "output",
-    "cluster.",
-    "retrain.",
-    "track",
-    "tune.trials",
-    "tune.minutes",
-    "train.checkpoint_every",
-    "data.edges",
-    "data.nodes",
-    "data.graphs",
-    "data.store",
-    "data.allow_incomplete",
-)
+_FREE = (*PLACES, "retrain.", "tune.trials", "tune.minutes")
 
 
 def binding_settings(config: Config) -> dict[str, Any]:
