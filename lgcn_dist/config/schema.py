@@ -12,6 +12,7 @@ from lgcn_dist.config.values import (
     MIN_MEMORY,
     MODEL_NAMES,
     Auto,
+    ColumnNames,
     Count,
     Metric,
     Name,
@@ -39,9 +40,9 @@ class Columns(Section):
     """An edge's destination."""
     id: Name = "id"
     """A node's id."""
-    features: Names = ["features"]
+    features: ColumnNames = ["features"]
     """The nodes' feature column, or a list of them. `[]` uses none."""
-    categorical: Names = []
+    categorical: ColumnNames = []
     """Feature columns whose whole numbers are categories."""
     label: Name = "label"
     """What is predicted."""
@@ -49,7 +50,7 @@ class Columns(Section):
     """`null` ignores a split column."""
     graph_id: Name = "graph_id"
     """A graph's id, in the graphs and the nodes."""
-    edge_features: Names = ["edge_features"]
+    edge_features: ColumnNames = ["edge_features"]
     """Columns of the edges that `mpnn` and your own layers use. `[]` uses none."""
     weight: Name | None = None
     """The edges' weights."""

@@ -48,6 +48,7 @@ Width = Annotated[int, Field(ge=1, le=16384)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Name], BeforeValidator(as_list)]
+ColumnNames = Annotated[Names, BeforeValidator(split_commas)]  # a name with a comma goes in a list
 Url = Annotated[
     Name,
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),

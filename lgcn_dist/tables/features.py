@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 from lgcn_dist.errors import InputError
 from lgcn_dist.tables.problems import listing, refuse_rows
 from lgcn_dist.tables.table import Table
-from lgcn_dist.tables.values import common_kind, doubles, names_or_numbers
+from lgcn_dist.tables.values import common_kind, doubles, is_moment, names_or_numbers, seconds_of
 
 MAX_WIDTH = 100_000
 MAX_CATEGORIES = 100_000
 _FAR, _SPREADS_AWAY = 1000, 16  # from zero, for a column to get an origin
 _FIRST_ROWS = 64
-_TYPE_FIX = "A feature is a number, a boolean, a string or a list of numbers. Convert the column."
+_SECONDS_OF_A_DAY = 86_400
+_TYPE_FIX = "A feature is a number, a boolean, a date, a string or a list of numbers. Convert the column."
 _CATEGORY_FIX = "Categories are strings, booleans or whole numbers. Take it out of data.columns.categorical."
 _NULL_VECTOR_FIX = "Give every row a vector, of zeros if need be."
 
@@ -63,9 +64,13 @@ def _find_origins(table: Table, names: Sequence[str]) -> dict[str, float]:
 def describe_features(
     table: Table, names: Sequence[str], categorical: Sequence[str] = (), role: str = "features"
 ) -> list[FeatureColumn]:
-    layout = []
+    layout, moments = [], set()
     for name in names:
         found = table.types(name, role)
+        if found and all(map(is_moment, found)) and name not in categorical:
+            layout.append(FeatureColumn(name, "number", 1))
+            moments.add(name)
+            continue
         kind = common_kind(found, name, {"number", "boolean", "text", "list"}, _TYPE_FIX)
         if name in categorical:
             common_kind(found, name, {"number", "boolean", "text"}, _CATEGORY_FIX)
@@ -83,7 +88,8 @@ def describe_features(
             f"{table.files[0].location}: the features are {width:,} wide, and the limit is "
             f"{MAX_WIDTH:,}. Hash or project {listing(names, 5)} to fewer numbers."
         )
-    origins = _find_origins(table, [column.name for column in layout if column.kind == "number"])
+    numbers = [column.name for column in layout if column.kind == "number" and column.name not in moments]
+    origins = _find_origins(table, numbers)
     return [column._replace(origin=origins.get(column.name, 0.0)) for column in layout]
 
 
@@ -94,6 +100,8 @@ def origins_of(layout: Sequence[FeatureColumn]) -> np.ndarray:
 
 def _floats(values: pa.Array, origin: float = 0.0) -> np.ndarray:
     """Null becomes NaN. Through float64, so that a number has one value whatever type it came in."""
+    if is_moment(values.type):
+        values = pc.divide(seconds_of(values), _SECONDS_OF_A_DAY)
     if origin:
         values = pc.subtract(doubles(values), origin)
     if values.type != pa.float32():

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from lgcn_dist.tables.problems import BadRows, refuse_rows
 from lgcn_dist.tables.table import Table
-from lgcn_dist.tables.values import common_kind, doubles, kind_of, read_text
+from lgcn_dist.tables.values import common_kind, doubles, is_moment, kind_of, read_text, seconds_of
 
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(3)
@@ -45,12 +45,8 @@ def hashed_splits(keys: np.ndarray) -> np.ndarray:
 
 
 def check_times(table: Table, name: str) -> None:
-    found = {kind: file for kind, file in table.types(name, "timestamp").items() if not _is_moment(kind)}
+    found = {kind: file for kind, file in table.types(name, "timestamp").items() if not is_moment(kind)}
     common_kind(found, name, {"number", "text"}, _TIME_FIX)
-
-
-def _is_moment(kind: pa.DataType) -> bool:
-    return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
 
 
 def _parse_times(text: pa.Array, column: str) -> pa.Array:
@@ -67,9 +63,8 @@ def _parse_times(text: pa.Array, column: str) -> pa.Array:
 def read_times(values: pa.Array, column: str) -> np.ndarray:
     """float64. Dates and timestamps become seconds since 1970."""
     moments = _parse_times(read_text(values, column), column) if kind_of(values.type) == "text" else values
-    per_second = 1
-    if _is_moment(moments.type):
-        moments, per_second = moments.cast(pa.timestamp("us"), safe=False).view(pa.int64()), 10**6
-    times = doubles(moments).to_numpy(zero_copy_only=False) / per_second
+    times = (seconds_of(moments) if is_moment(moments.type) else doubles(moments)).to_numpy(
+        zero_copy_only=False
+    )
     refuse_rows(column, "missing times", "Give every edge a time.", ~np.isfinite(times))
     return times

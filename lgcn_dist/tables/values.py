@@ -80,6 +80,15 @@ def doubles(values: pa.Array) -> pa.Array:
     return values.cast(pa.float64(), safe=False)
 
 
+def is_moment(kind: pa.DataType) -> bool:
+    return bool(types.is_timestamp(kind) or types.is_date(kind))
+
+
+def seconds_of(moments: pa.Array) -> pa.Array:
+    """Since 1970, as float64."""
+    return pc.divide(doubles(moments.cast(pa.timestamp("us"), safe=False).view(pa.int64())), 1e6)
+
+
 def whole_numbers(values: pa.Array, column: str, fix: str) -> pa.Array:
     """int64, or uint64 where the file has it. NaN becomes null."""
     if types.is_uint64(values.type):

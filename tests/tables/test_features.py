@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from lgcn_dist.graph.build import plan
-from tests.graphs import vector_column, with_column
+from tests.graphs import reading, vector_column, with_column
 from tests.tables.helpers import EDGES, NODES, X, column_by_id, probabilities, write
 
 BITS = (X > 0).astype(np.float32)
@@ -155,3 +155,15 @@ def test_a_model_scores_a_node_alike_in_sparse_and_dense_storage(jobs, trained_s
     run, _ = jobs.train(f"model.scaling={scaling}", nodes=sparse if trained_sparse else dense)
     on_sparse, on_dense = (probabilities(jobs.predict(run, nodes=nodes)) for nodes in (sparse, dense))
     np.testing.assert_allclose(on_sparse, on_dense[:300], atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [pa.date32(), pa.timestamp("ns"), pa.timestamp("s", "Europe/Oslo")])
+def test_dates_are_days_since_1970(jobs, kind):
+    days = pa.array(np.arange(20_000, 20_300, dtype=np.int32), mask=np.arange(300) == 7)
+    dates = days.cast(pa.date32()).cast(kind if kind == pa.date32() else pa.timestamp(kind.unit)).cast(kind)
+    with reading(
+        jobs.graph("data.columns.features=joined,features", nodes=with_column(NODES, "joined", dates))
+    ) as graph:
+        everyone = np.arange(300, dtype=np.int32)
+        stored = graph.read_array("numbers", everyone)[np.argsort(graph.ids(everyone)), 0]
+    np.testing.assert_array_equal(stored, days.to_numpy(zero_copy_only=False))

@@ -1,6 +1,6 @@
 """Bad input is refused with the file, the column, a count, examples and the fix."""
 
-from datetime import date
+from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -65,7 +65,7 @@ BAD_NODES = {
         "'features' has NaN, null or infinite values in 4 rows (such as node 0, node 1, node 2, node 3)",
     ),
     "infinite scalar": (changed(SCALAR, "features", {9: np.inf}), "infinite", "1 row (node 9)", "null"),
-    "dates": (every("features", date(2024, 1, 1)), "'features' has type date32", "Convert"),
+    "durations": (every("features", timedelta(1)), "'features' has type duration", "Convert"),
     "lists of text": (every("features", ["a"]), "'features[]' has type string"),
     "-1 label": (
         with_column(every("split", "train"), "label", [-1, 0, 1, 2] * 75),
