@@ -7,6 +7,7 @@ from hypothesis import settings
 from tests.graphs import make_tables, write_tables
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or actors starve beside the other test process)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

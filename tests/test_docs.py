@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from lgcn_dist.cli import app
 from lgcn_dist.config import load_config
+from lgcn_dist.jobs import defaults
 from scripts import settings_reference
 from tests.graphs import make_tables, with_column, write_tables
 
@@ -41,7 +42,7 @@ def commands(text):
 @pytest.fixture
 def users_folder(tmp_path, monkeypatch):
     nodes, edges = make_tables(edges=300)
-    nodes = with_column(nodes, "label", np.arange(300) // 100)  # with nothing to learn, runs stop early
+    nodes = with_column(nodes, "label", np.arange(300) // 100)
     for folder in ("", "export", "data/cora"):
         tables = write_tables(tmp_path / folder, nodes, edges)
         for key, file in tables.items():
@@ -50,6 +51,7 @@ def users_folder(tmp_path, monkeypatch):
     (tmp_path / "config.yaml").write_text("data: {nodes: nodes, edges: edges}\ntrain: {steps: 20}\n")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(defaults, "_EVALUATIONS_OF_PATIENCE", 1)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     return tmp_path
 

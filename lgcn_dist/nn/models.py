@@ -27,6 +27,6 @@ def build_model(config: ModelConfig, in_channels: int, out_channels: int, edge_c
 def examine_model(config: ModelConfig, edge_channels: int) -> None:
     """Raises what building the model would raise."""
     with torch.random.fork_rng([]):
-        small = {"num_layers": 1, "dropout": 0, "input_dropout": 0, "node_dropout": 0, "norm": "none"}
+        small = {"num_layers": 1, "dropout": 0.0, "input_dropout": 0.0, "node_dropout": 0.0, "norm": "none"}
         width = 32 if config.hidden_channels == "auto" else config.hidden_channels
         build_model(config.replace(hidden_channels=width, **small), 1, 1, edge_channels)

@@ -77,7 +77,7 @@ def first_gradient(run):
 
 
 @pytest.mark.parametrize(
-    ("workers", "training_nodes"), [(2, 7), (4, 3)], ids=["uneven ranks", "an idle rank"]
+    ("workers", "training_nodes"), [(2, 7), (3, 2)], ids=["uneven ranks", "an idle rank"]
 )
 def test_the_workers_gradient_equals_that_of_one_process(tmp_path, workers, training_nodes):
     nodes, edges = make_tables()
@@ -132,10 +132,16 @@ def test_an_actors_input_error_reaches_the_caller_as_it_is(tmp_path):
 
 
 @pytest.mark.parametrize("model", ["lgcn", "gcn"])
-@pytest.mark.parametrize(("name", "least"), [("cora", 0.80), ("citeseer", 0.69), ("pubmed", 0.77)])
+@pytest.mark.parametrize(("name", "least"), [("cora", 0.81), ("citeseer", 0.73), ("pubmed", 0.77)])
 def test_the_examples_reach_their_accuracy(real_data, tmp_path, name, least, model):
     data = {table: real_data / name / f"{table}.parquet" for table in ("nodes", "edges")}
-    overrides = (f"model.name={model}", "cluster.workers=2", "cluster.threads=1", "data.partitions=2")
+    workers = 2 if (name, model) == ("pubmed", "lgcn") else 1  # each start of several costs ten seconds
+    overrides = (
+        f"model.name={model}",
+        f"cluster.workers={workers}",
+        "cluster.threads=1",
+        "data.partitions=2",
+    )
     lgcn_dist.train(EXAMPLES / f"{name}.yaml", *overrides, data=data, output=tmp_path)
     lgcn_dist.predict(tmp_path, output=tmp_path / "predictions")
 

@@ -13,7 +13,7 @@ from tests.graphs import make_tables, matrix_of, prepared, with_column, write_ta
 NODES, EDGES = make_tables()
 X = matrix_of(NODES["features"])
 ONE_THREAD = {"cluster.workers": 1, "cluster.threads": 1, "cluster.device": "cpu"}
-QUICK = {"train.steps": 10, **ONE_THREAD}
+QUICK = {"train.steps": 10, "model.hops": 1, **ONE_THREAD}
 
 
 def changed(table, name, rows, kind=None):

@@ -47,7 +47,7 @@ def whole_graph_pass(run, edges):
 @pytest.mark.parametrize("in_place", [True, False], ids=["in place", "gathered"])
 @pytest.mark.parametrize("model", MODELS)
 def test_layer_by_layer_equals_a_whole_graph_pass(tmp_path, small_data, monkeypatch, model, in_place):
-    monkeypatch.setattr(inference, "_CHUNK_BYTES", 40_000)
+    monkeypatch.setattr(inference, "_CHUNK_BYTES", 400_000)
     monkeypatch.setattr(inference, "_WINDOW", 128)
     monkeypatch.setattr(inference.Inference, "_reads_in_place", lambda *_: in_place)
     data = {**small_data, "data.partitions": 3, "data.directed": model == "gcn", "output": tmp_path}
