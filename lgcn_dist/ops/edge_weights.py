@@ -28,5 +28,5 @@ def edge_weights(csr: Csr, of_rows: Tensor, degrees: Tensor | None = None) -> Te
         new_tensor(csr.indices.shape),
         np.empty(0, np.float32) if degrees is None else array_of(degrees),
     )
-    _products(*map(array_of, (*csr, of_rows)), of_columns, out.numpy())
+    _products(array_of(csr.indptr), array_of(csr.indices), array_of(of_rows), of_columns, out.numpy())
     return out
