@@ -15,6 +15,10 @@ from pathlib import Path
 from measure import measure
 
 COMMAND = (sys.executable, "-m", "lgcn_dist")
+NARROW_LGCN = (
+    *("model.hidden_channels=32", "model.conv_channels=32", "model.dropout=0.5"),
+    *("model.residual=false", "model.norm=none", "model.input_dropout=0", "train.averaging=0"),
+)
 
 
 def generated_tables(folder, nodes, edges, features=100):
@@ -36,7 +40,7 @@ def main():
     tables = generated_tables(args.folder, args.nodes, args.edges)
     run = Path(tempfile.mkdtemp(dir=args.folder))
     settings = [f"data.nodes={tables}/nodes.parquet", f"data.edges={tables}/edges.parquet", f"output={run}"]
-    settings += ["train.steps=200", *args.settings]
+    settings += ["train.steps=200", *NARROW_LGCN, *args.settings]
     cluster = [setting for setting in args.settings if setting.startswith("cluster.")]
     try:
         stages = {

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from benchmark_scale import NARROW_LGCN
 from hosts import NETWORKS, RAY_ADDRESS, Host, build_hosts, isolate, start_ray, start_s3
 
 import lgcn_dist
@@ -32,6 +33,7 @@ SETTINGS = (
     "cluster.threads=1",
     "cluster.device=cpu",
     "sampler.fanout=15,10",
+    *NARROW_LGCN,
     f"train.eval_every={STEPS}",
 )
 CLUSTER = f"cluster.address={RAY_ADDRESS}"

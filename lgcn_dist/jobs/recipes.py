@@ -8,6 +8,7 @@ from lgcn_dist.config.values import BATCH_SIZE
 from lgcn_dist.graph.manifest import Manifest
 
 _SMALL_GRAPH_EDGES = 2_000_000  # up to here a step can afford all neighbours, as evaluation sees them
+_COMPACT_GRAPH_NODES = 50_000  # up to here a step can also afford to reach every node
 _FEW_LABELS_OF_A_CLASS, _FEW_LABELS_SHARE = 100, 0.2
 _AMPLE_LABELS_OF_A_FEATURE = 100
 _NARROW = 32
@@ -26,6 +27,7 @@ class Traits:
     """Only what training may see goes into them."""
 
     is_small: bool
+    is_compact: bool
     has_few_labels: bool  # so the edges and the unlabelled nodes must do much of the work
     has_ample_labels: bool  # for the number of features, so a model hardly overfits
     learns_vectors: bool
@@ -40,8 +42,10 @@ class Traits:
         count, outputs = labels.examples["train"], max(1, len(labels.present("train")))
         width = features.width + sum(map(len, features.vocabularies)) - sum(map(len, features.unseen_values))
         few = min(_FEW_LABELS_OF_A_CLASS * outputs, _FEW_LABELS_SHARE * manifest.visible_nodes)
+        is_small = manifest.stored_edges <= _SMALL_GRAPH_EDGES
         return cls(
-            is_small=manifest.stored_edges <= _SMALL_GRAPH_EDGES,
+            is_small=is_small,
+            is_compact=is_small and manifest.visible_nodes <= _COMPACT_GRAPH_NODES,
             has_few_labels=labels.kind == "classes" and count < few,
             has_ample_labels=0 < _AMPLE_LABELS_OF_A_FEATURE * width <= count,
             # A vector that is learned for one node says nothing of a node that training does not see.
@@ -78,7 +82,7 @@ def _for_few_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
         "model.input_dropout": dropout,
         "model.node_dropout": dropout,
         "model.scaling": "row" if traits.is_sparse else "column",
-        "model.hops": 1 if not traits.is_small else 5 if traits.degree < _LOW_DEGREE else 2,
+        "model.hops": 1 if not traits.is_compact else 5 if traits.degree < _LOW_DEGREE else 2,
         # A few labels are easily fitted through an LGCL, which weight decay holds back less.
         "model.conv_channels": 4,
         "model.grid_dropout": 0.9 * bool(dropout),
@@ -99,9 +103,9 @@ def _for_many_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
     }
     if config.model.name == "lgcn":
         recipe |= {"model.residual": True, "model.norm": "layer", "model.conv_channels": 16}
-        recipe |= {"model.hops": 2 + traits.is_narrow if traits.is_small else 1}
+        recipe |= {"model.hops": 2 + traits.is_narrow if traits.is_compact else 1}
         recipe |= {"model.degree_features": traits.is_narrow}
-    if traits.is_small and traits.degree >= _LOW_DEGREE and config.sampler.max_nodes in ("auto", None):
+    if traits.is_compact and traits.degree >= _LOW_DEGREE and config.sampler.max_nodes in ("auto", None):
         recipe["sampler.batch_size"] = 4 * BATCH_SIZE  # any batch reaches most of such a graph
     return recipe
 
@@ -114,7 +118,7 @@ def _for_no_features(config: Config, traits: Traits, dropout: float) -> Recipe:
         "train.weight_decay": 0.0,
     }
     recipe |= {"model.node_embedding": 32, "model.conv_channels": 4}
-    if traits.is_small and config.sampler.max_nodes in ("auto", None):
+    if traits.is_compact and config.sampler.max_nodes in ("auto", None):
         recipe["sampler.batch_size"] = 16 * BATCH_SIZE
     return recipe
 

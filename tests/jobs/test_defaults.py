@@ -37,6 +37,12 @@ def test_a_large_graph_gets_a_shallow_model_and_a_fanout(tmp_path, small_data, m
     assert (config["model"]["hops"], config["sampler"]["fanout"]) == (1, [15, 10])
 
 
+def test_a_graph_of_many_nodes_and_few_edges_gets_a_shallow_model(tmp_path, small_data, monkeypatch):
+    monkeypatch.setattr(recipes, "_COMPACT_GRAPH_NODES", 100)
+    config = settled(small_data, tmp_path)
+    assert (config["model"]["hops"], config["sampler"]["fanout"]) == (1, None)
+
+
 def test_given_settings_stay_and_the_rest_fit_them(tmp_path):
     given = "model.dropout=0", "sampler.fanout=4,4,4", "train.eval_every=1000000000"
     config = settled(few_labels(tmp_path), tmp_path, *given)
