@@ -161,9 +161,10 @@ def test_predictions_equal_those_of_a_single_host(hosts, run, single_host_predic
 def test_links_with_weights_and_learned_vectors_score_as_on_one_host(hosts, tmp_path):
     edges = written(tmp_path, link_tables(), nodes=None)
     link = {"task": "link", "data.nodes": [], "data.columns.weight": "weight", "sampler.batch_size": 200}
+    link |= {"model.name": "gcn"}
     result, run = lgcn_dist.train(*hosts.settings("links"), link, edges), f"{hosts.bucket}/links"
     assert result["test"] == pytest.approx(lgcn_dist.evaluate(run)["test"], rel=1e-4)
-    assert result["test"]["roc_auc"] > 0.65  # after twenty steps
+    assert result["test"]["roc_auc"] > 0.8
     for name, cluster in (("here", {}), ("there", {"address": hosts.address})):
         lgcn_dist.predict(run, output=tmp_path / name, pairs=edges["data.edges"], cluster=cluster)
     here, there = (
