@@ -32,11 +32,15 @@ class Sizes(NamedTuple):
 
 FULL = Sizes({"nodes": 2_000_000, "edges": 60_000_000, "features": 100, "classes": 47}, 1024, 20, 5)
 TINY = Sizes({"nodes": 2_000, "edges": 20_000, "features": 10, "classes": 4}, 16, 2, 1)
+PLAIN = {"residual": False, "norm": "none", "dropout": 0.5, "input_dropout": 0, "degree_features": False}
 MODELS = {
-    "LGCN": {"model": {"name": "lgcn", "hidden_channels": 128}, "sampler.fanout": [15, 10]},
-    "GCN": {"model": {"name": "gcn", "hidden_channels": 128}, "sampler.fanout": [15, 10]},
+    "LGCN": {
+        "model": PLAIN | {"name": "lgcn", "hidden_channels": 128, "conv_channels": 128},
+        "sampler.fanout": [15, 10],
+    },
+    "GCN": {"model": PLAIN | {"name": "gcn", "hidden_channels": 128}, "sampler.fanout": [15, 10]},
     "GCN, 3 layers": {
-        "model": {"name": "gcn", "hidden_channels": 256, "num_layers": 3},
+        "model": PLAIN | {"name": "gcn", "hidden_channels": 256, "num_layers": 3},
         "sampler": {"fanout": [15, 10, 5], "max_nodes": None},
     },
 }
