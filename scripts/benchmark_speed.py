@@ -1,4 +1,4 @@
-"""Times training, sampling and inference beside DGL and PyG, and prints the table of docs/performance.md.
+"""Times training and sampling beside DGL and PyG, and prints the table of docs/performance.md.
 
     python scripts/benchmark_speed.py FOLDER --dgl-python DGL/bin/python --pyg-python PYG/bin/python
 

@@ -35,10 +35,6 @@ class PygGraph:
             CsrBlock(indptr[: within[hop] + 1], src[: edges[hop]], within[hop + 1]) for hop in hops
         ]
 
-    def whole(self, start, stop):
-        indptr = self.indptr[start : stop + 1]
-        return CsrBlock(indptr - indptr[0], self.indices[indptr[0] : indptr[-1]], len(self.indptr) - 1)
-
 
 class CsrBlock:
     def __init__(self, indptr, indices, sources):
@@ -61,11 +57,6 @@ class DglGraph:
     def blocks(self, seeds, fanouts):
         nodes, _, blocks = self._dgl.dataloading.NeighborSampler(fanouts[::-1]).sample(self._graph, seeds)
         return nodes, [DglBlock(self._dgl, block) for block in blocks]
-
-    def whole(self, start, stop):
-        indptr = self.indptr[start : stop + 1]
-        csc = indptr - indptr[0], self.indices[indptr[0] : indptr[-1]], torch.empty(0, dtype=torch.int64)
-        return DglBlock(self._dgl, self._dgl.create_block(("csc", csc), len(self.indptr) - 1, stop - start))
 
 
 class DglBlock:
@@ -177,18 +168,9 @@ def main(library, work, arrays, name, width, fanouts, steps):
 
     if work == "train":
         return seconds_each(int(steps), train)
-    if work == "sample":  # seconds for a million edges
-        torch.set_num_threads(1)
-        seconds = seconds_each(
-            int(steps), lambda: edges.append(graph.blocks(next(batches), fanouts)[1][0].edges)
-        )
-        return 1e6 * seconds / np.mean(edges)
-    began = time.perf_counter()
-    with torch.no_grad():
-        for number in range(len(model.eval().layers)):
-            spans = [(start, min(start + 16384, len(x))) for start in range(0, len(x), 16384)]
-            x = torch.cat([model.layer(number, x, x[a:b], graph.whole(a, b)) for a, b in spans])
-    return time.perf_counter() - began
+    torch.set_num_threads(1)
+    seconds = seconds_each(int(steps), lambda: edges.append(graph.blocks(next(batches), fanouts)[1][0].edges))
+    return 1e6 * seconds / np.mean(edges)  # for a million edges
 
 
 if __name__ == "__main__":
