@@ -45,8 +45,8 @@ def ranking_scores(positives: np.ndarray, negatives: np.ndarray) -> Scores:
     below, up_to = (np.searchsorted(negatives, levels, side) for side in ("left", "right"))
     found = counts[::-1].cumsum()[::-1]  # positives at each level or above
     return {
-        "roc_auc": counts @ ((below + up_to) / 2) / len(negatives) / len(positives),
-        "average_precision": counts @ (found / (found + len(negatives) - below)) / len(positives),
+        "roc_auc": float(counts @ ((below + up_to) / 2)) / len(negatives) / len(positives),
+        "average_precision": float(counts @ (found / (found + len(negatives) - below))) / len(positives),
     }
 
 
