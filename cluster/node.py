@@ -35,7 +35,7 @@ def stop() -> None:
 
 
 def start(command: list[str]) -> int:
-    # `ray start` returns and leaves the node's processes behind, in this session.
+    # `ray start` returns and leaves the node's processes behind. They share its session id.
     starter = subprocess.Popen(command, start_new_session=True)
     code, started = starter.wait(), []
     for process in psutil.process_iter():

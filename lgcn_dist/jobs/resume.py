@@ -9,7 +9,7 @@ from lgcn_dist.errors import InputError
 from lgcn_dist.jobs.run_folder import RunFolder, RunRecord, TrainResult
 from lgcn_dist.training.checkpoints import Checkpoint
 
-_FREE = (*PLACES, "retrain.", "tune.", "train.steps", "data.target")
+_FREE = (*PLACES, "retrain.", "tune.", "train.steps")
 
 
 def _inherit(config: Config, record: RunRecord, fingerprint: str, run: RunFolder) -> Config:
@@ -20,10 +20,11 @@ def _inherit(config: Config, record: RunRecord, fingerprint: str, run: RunFolder
     if new["cluster.workers"] not in ("auto", saved["cluster.workers"]):
         settled = {key: value for key, value in settled.items() if not key.startswith("cluster.")}
     new |= settled
+    del saved["data.target"]  # what the labels are read as is in the fingerprint
     differences = [
-        f"{key} was {saved[key]} and is now {value}"
-        for key, value in new.items()
-        if value != saved[key] and (key == "data.target_transform" or not key.startswith(_FREE))
+        f"{key} was {value} and is now {new[key]}"
+        for key, value in saved.items()
+        if value != new[key] and not key.startswith(_FREE)
     ]
     if fingerprint != record.fingerprint and not any(text.startswith("data.") for text in differences):
         differences.append("the input (its tables, or what they are read as) has changed")

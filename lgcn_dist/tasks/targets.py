@@ -136,14 +136,15 @@ class MultiLabel(Target):
         return Tally(partial(label_scores, threshold=own), len(actual), sums)
 
     def columns(self, output: Tensor) -> dict[str, pa.Array]:
-        applies = output.sigmoid().numpy() > self._card.threshold
+        chances = output.sigmoid().numpy()
+        applies = chances > self._card.threshold
         offsets, labels = (
             offsets_of(applies.sum(axis=1)).astype(np.int32),
             self._classes.take(applies.nonzero()[1]),
         )
         return {
             "prediction": pa.ListArray.from_arrays(offsets, labels),
-            "probabilities": vectors(output.sigmoid().numpy()),
+            "probabilities": vectors(chances),
         }
 
 

@@ -128,7 +128,7 @@ class ModelFolder:
         return StoredVersion(info, model, baseline)
 
     def current(self) -> StoredVersion | None:
-        """Needs no claim. The version is read whole, so pruning cannot take it from its reader."""
+        """Needs no claim. All but learned node vectors is read at once, so pruning cannot take it."""
         while (head := self.head()).state.kept:
             try:
                 return self.read_version(head.state.kept[max(head.state.kept)])
