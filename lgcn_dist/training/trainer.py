@@ -15,11 +15,11 @@ from lgcn_dist.sampling.schedule import Position, Schedule
 from lgcn_dist.tasks.task import Task
 from lgcn_dist.training.loader import Batch, Loader
 from lgcn_dist.training.node_embedding import NodeEmbedding
+from lgcn_dist.training.optimizer import Adam
 from lgcn_dist.training.reports import Seat
 from lgcn_dist.training.weight_average import WeightAverage
 
 _CONSISTENCY_RAMP = 100  # steps, since the first guesses are worthless
-_UNAVERAGED = "unaveraged"
 
 
 def seed_torch(key: int, device: str) -> None:
@@ -44,9 +44,7 @@ class Trainer:
         self._config = config
         self._schedule, self._position = schedule, position
         self._autocast = torch.autocast(seat.device, torch.bfloat16, enabled=config.precision == "bf16")
-        self._optimizer = torch.optim.Adam(
-            network.parameters(), float(config.lr), weight_decay=float(config.weight_decay), fused=True
-        )
+        self._optimizer = Adam(network, float(config.lr), float(config.weight_decay))
         self._average = WeightAverage(network, float(config.averaging))
         self._model: nn.Module = network
         if seat.backend:
@@ -103,22 +101,15 @@ class Trainer:
         self._position = self._schedule.after(self._position)
         return loss
 
+    @property
+    def _state(self) -> dict[str, Tensor]:
+        unaveraged = {f"{name}/unaveraged": value for name, value in self._average.others.items()}
+        return self._optimizer.state | unaveraged
+
     def optimizer_state(self) -> bytes:
-        state = {
-            f"{name}/{slot}": value
-            for name, parameter in self._network.named_parameters()
-            for slot, value in self._optimizer.state[parameter].items()
-        }
-        state |= {f"{name}/{_UNAVERAGED}": value for name, value in self._average.others.items()}
-        return safetensors.torch.save({key: value.cpu() for key, value in state.items()})
+        return safetensors.torch.save({key: value.cpu() for key, value in self._state.items()})
 
     def load_optimizer_state(self, content: bytes) -> None:
-        places = {name: place for place, (name, _) in enumerate(self._network.named_parameters())}
-        state = self._optimizer.state_dict()
+        state = self._state
         for key, value in safetensors.torch.load(content).items():
-            name, slot = key.split("/")
-            if slot == _UNAVERAGED:
-                self._average.others[name].copy_(value)
-            else:
-                state["state"].setdefault(places[name], {})[slot] = value.clone()
-        self._optimizer.load_state_dict(state)
+            state[key].copy_(value)
