@@ -10,7 +10,9 @@ from unittest import mock
 from torch import nn
 
 from lgcn_dist.errors import InputError
-from lgcn_dist.nn.pyg import PygStack
+from lgcn_dist.nn.network import Layer
+from lgcn_dist.nn.pyg import PygLayer
+from lgcn_dist.nn.stack import Stack
 
 
 def _find_class(name: str) -> type[nn.Module]:
@@ -28,14 +30,20 @@ def _find_class(name: str) -> type[nn.Module]:
     return found
 
 
-class Custom(PygStack):
+class Custom(Stack):
     """Each layer is `Class(in_channels, out_channels)`, with `edge_dim` too if it takes that."""
 
-    def __init__(self, *args: int, name: str, **options: Any) -> None:
-        self.name = name
+    takes_features = False
+
+    def __init__(self, *args: int, name: str, edge_channels: int = 0, **options: Any) -> None:
+        self.name, self.edge_channels = name, edge_channels
         super().__init__(*args, **options)
 
-    def conv_of(self, channels: int) -> nn.Module:
+    def layer_from(self, in_channels: int, out_channels: int) -> Layer:
+        conv = self._conv_of(in_channels)
+        return PygLayer(conv, in_channels, self.edge_channels)
+
+    def _conv_of(self, channels: int) -> nn.Module:
         layer = _find_class(self.name)
         takes_edges = self.edge_channels and "edge_dim" in inspect.signature(layer).parameters
         self.edge_channels *= bool(takes_edges)

@@ -1,4 +1,4 @@
-"""Any PyG layer that takes `(x_src, x_dst)` as a layer of ours, and the network that stacks it."""
+"""Any PyG layer that takes `(x_src, x_dst)` as a layer of ours."""
 
 import inspect
 from typing import Any
@@ -10,7 +10,6 @@ from torch_geometric.nn import MessagePassing
 from lgcn_dist.errors import InputError
 from lgcn_dist.nn.block import Block
 from lgcn_dist.nn.network import Layer
-from lgcn_dist.nn.stack import Stack
 from lgcn_dist.ops.csr import Csr
 
 # Nodes 0 and 1 hear from 2, 3 and 4. Those have neighbours of their own, which a block of 0 and 1 lacks.
@@ -94,19 +93,3 @@ class PygLayer(Layer):
         for parameter in self.conv.parameters():  # DDP would wait for ever for a gradient that never comes
             parameter.requires_grad_(parameter.grad is not None).grad = None
         self.conv.train()
-
-
-class PygStack(Stack):
-    """Takes the arguments of `Stack`, and the width of the edges' features."""
-
-    takes_features = False
-
-    def __init__(self, *args: int, edge_channels: int = 0, **options: Any) -> None:
-        self.edge_channels = edge_channels
-        super().__init__(*args, **options)
-
-    def layer_from(self, in_channels: int, out_channels: int) -> Layer:
-        return PygLayer(self.conv_of(in_channels), in_channels, self.edge_channels)
-
-    def conv_of(self, channels: int) -> nn.Module:
-        raise NotImplementedError
