@@ -26,20 +26,8 @@ _AHEAD = 8
 
 
 @helper
-def _source(indptr: Any, indices: Any, row: int, slot: int) -> tuple[bool, int]:
-    """Whether the slot is the row's own, and its number among the destinations or else the sources."""
-    is_own = slot - row == indptr[row + 1]
-    return is_own, row if is_own else indices[np.uint64(slot - row)]
-
-
-@helper
-def _read(of_src: Any, of_dst: Any, source: tuple[bool, int], channel: int, lanes: int) -> Any:
-    return load(of_dst if source[0] else of_src, source[1] * of_src.shape[1] + channel, lanes)
-
-
-@helper
-def _write(of_src: Any, of_dst: Any, source: tuple[bool, int], channel: int, lanes: int, values: Any) -> None:
-    store(of_dst if source[0] else of_src, source[1] * of_src.shape[1] + channel, lanes, values)
+def _slots(indptr: Any, row: int) -> tuple[int, int]:
+    return indptr[row] + row, indptr[row + 1] + row + 1
 
 
 @helper
@@ -48,37 +36,37 @@ def _upcoming(indices: Any, entry: int) -> int:
 
 
 @helper
-def _slots(indptr: Any, row: int) -> tuple[int, int]:
-    return indptr[row] + row, indptr[row + 1] + row + 1
-
-
-@helper
-def _dots(
-    indptr: Any,
-    indices: Any,
-    x_src: Any,
-    x_dst: Any,
-    row: int,
-    vectors: Any,
-    top: int,
-    sums: Any,
-    heads: int,
-    out: Any,
-) -> None:
-    """Each slot's row times the vector of each head. Those are the rows of `vectors` from `top` on."""
+def _dots(graph: Any, row: int, vectors: Any, top: int, step: int, sums: Any, heads: int, out: Any) -> None:
+    """Each slot's row times each head's vector, which is row `top + head * step` of `vectors`."""
+    indptr, indices, x_src, x_dst = graph
     width, (first, last) = x_src.shape[1], _slots(indptr, row)
     for slot in range(first, last):
-        source, upcoming = _source(indptr, indices, row, slot), _upcoming(indices, slot - row) * width
+        x, source = (x_dst, row) if slot == last - 1 else (x_src, indices[np.uint64(slot - row)])
+        upcoming = _upcoming(indices, slot - row)
         for head in range(heads):
             sums[head] = splat(np.float32(0))
         for channel in range(0, width, LANES):
-            prefetch(x_src, upcoming + channel)
-            values = _read(x_src, x_dst, source, channel, width - channel)
+            prefetch(x_src, upcoming * width + channel)
+            values = load(x, source * width + channel, width - channel)
             for head in range(heads):
-                vector = load(vectors, (top + head) * width + channel, width - channel)
+                vector = load(vectors, (top + head * step) * width + channel, width - channel)
                 sums[head] = multiply_add(values, vector, sums[head])
         for head in range(heads):
             out[np.uint64(slot), head] = total(sums[head])
+
+
+@helper
+def _weigh(graph: Any, row: int, weights: Any, channel: int, lanes: int, sums: Any, heads: int) -> None:
+    """For one vector of channels and each head, the weighted sum of the slots' rows."""
+    indptr, indices, x_src, x_dst = graph
+    width, (first, last) = x_src.shape[1], _slots(indptr, row)
+    for head in range(heads):
+        sums[head] = splat(np.float32(0))
+    for slot in range(first, last):
+        x, source = (x_dst, row) if slot == last - 1 else (x_src, indices[np.uint64(slot - row)])
+        values = load(x, source * width + channel, lanes)
+        for head in range(heads):
+            sums[head] = multiply_add(splat(weights[np.uint64(slot), head]), values, sums[head])
 
 
 @functools.cache
@@ -99,10 +87,11 @@ def _kernels(heads: int) -> tuple[Callable[..., None], ...]:
         shares: Out[FloatRows],
         out: Out[Floats],
     ) -> None:
-        width, sums = x_src.shape[1], registers(np.float32(0), heads)
+        graph, (rows, width) = (indptr, indices, x_src, x_dst), x_dst.shape
+        sums = registers(np.float32(0), heads)
         for row in range(start, stop):
             first, last = _slots(indptr, row)
-            _dots(indptr, indices, x_src, x_dst, row, probes, 0, sums, heads, scores)
+            _dots(graph, row, probes, 0, 1, sums, heads, scores)
             for head in range(heads):
                 highest, whole = np.float32(-np.inf), 0.0
                 for at in range(np.uint64(first), np.uint64(last)):
@@ -115,16 +104,9 @@ def _kernels(heads: int) -> tuple[Callable[..., None], ...]:
                 for at in range(np.uint64(first), np.uint64(last)):
                     shares[at, head] *= np.float32(1 / whole)
             for channel in range(0, width, LANES):
+                _weigh(graph, row, shares, channel, width - channel, sums, heads)
                 for head in range(heads):
-                    sums[head] = splat(np.float32(0))
-                for slot in range(first, last):
-                    values = _read(
-                        x_src, x_dst, _source(indptr, indices, row, slot), channel, width - channel
-                    )
-                    for head in range(heads):
-                        sums[head] = multiply_add(splat(shares[np.uint64(slot), head]), values, sums[head])
-                for head in range(heads):
-                    store(out, (row * heads + head) * width + channel, width - channel, sums[head])
+                    store(out, (head * rows + row) * width + channel, width - channel, sums[head])
 
     @kernel
     def to_scores(
@@ -143,7 +125,7 @@ def _kernels(heads: int) -> tuple[Callable[..., None], ...]:
         sums = registers(np.float32(0), heads)
         for row in range(start, stop):
             first, last = _slots(indptr, row)
-            _dots(indptr, indices, x_src, x_dst, row, grad, row * heads, sums, heads, grad_scores)
+            _dots((indptr, indices, x_src, x_dst), row, grad, row, len(x_dst), sums, heads, grad_scores)
             for head in range(heads):
                 mean = of_row = np.float32(0)
                 for at in range(np.uint64(first), np.uint64(last)):
@@ -170,32 +152,28 @@ def _kernels(heads: int) -> tuple[Callable[..., None], ...]:
         grad_dst: Out[FloatRows],
         grad_probes: Out[FloatRows],
     ) -> None:
-        width = x_src.shape[1]
-        grads, probe = registers(np.float32(0), heads), registers(np.float32(0), heads)
+        graph, (rows, width) = (indptr, indices, x_src, x_dst), x_dst.shape
         sums = registers(np.float32(0), heads)
-        for row in range(len(x_dst)):
+        for row in range(rows):
             first, last = _slots(indptr, row)
-            for channel in range(start, stop, LANES):
-                lanes = stop - channel
-                for head in range(heads):
-                    grads[head] = load(grad, (row * heads + head) * width + channel, lanes)
-                    probe[head] = load(probes, head * width + channel, lanes)
-                    sums[head] = splat(np.float32(0))
-                for slot in range(first, last):
-                    upcoming = _upcoming(indices, slot - row) * width + channel
-                    prefetch(x_src, upcoming)
-                    prefetch(grad_src, upcoming)
-                    source = _source(indptr, indices, row, slot)
-                    values = _read(x_src, x_dst, source, channel, lanes)
-                    held = _read(grad_src, grad_dst, source, channel, lanes)
+            for slot in range(first, last):
+                is_own, at, upcoming = slot == last - 1, np.uint64(slot), _upcoming(indices, slot - row)
+                out, target = (grad_dst, row) if is_own else (grad_src, indices[np.uint64(slot - row)])
+                for channel in range(start, stop, LANES):
+                    prefetch(x_src, upcoming * width + channel)
+                    prefetch(grad_src, upcoming * width + channel)
+                    lanes = stop - channel
+                    held = load(out, target * width + channel, lanes)
                     for head in range(heads):
-                        of_score = splat(grad_scores[np.uint64(slot), head])
-                        held = multiply_add(splat(shares[np.uint64(slot), head]), grads[head], held)
-                        held = multiply_add(of_score, probe[head], held)
-                        sums[head] = multiply_add(of_score, values, sums[head])
-                    _write(grad_src, grad_dst, source, channel, lanes, held)
+                        of_sum = load(grad, (head * rows + row) * width + channel, lanes)
+                        probe = load(probes, head * width + channel, lanes)
+                        held = multiply_add(splat(shares[at, head]), of_sum, held)
+                        held = multiply_add(splat(grad_scores[at, head]), probe, held)
+                    store(out, target * width + channel, lanes, held)
+            for channel in range(start, stop, LANES):
+                _weigh(graph, row, grad_scores, channel, stop - channel, sums, heads)
                 for head in range(heads):
-                    place = head * width + channel
+                    place, lanes = head * width + channel, stop - channel
                     store(grad_probes, place, lanes, add(load(grad_probes, place, lanes), sums[head]))
 
     return forward, to_scores, to_rows
@@ -209,11 +187,11 @@ class _Attend(torch.autograd.Function):
         (heads, channels, width), rows = weight.shape, csr.num_rows
         graph = [array_of(tensor) for tensor in (*csr, x_src, x_dst)]
         scores, shares = (new_tensor((len(csr.indices) + rows, heads)) for _ in range(2))
-        sums, out = new_tensor((rows, heads, width)), new_tensor((rows, heads * channels))
+        sums, out = new_tensor((heads, rows, width)), new_tensor((rows, heads * channels))
         arrays = map(array_of, (probes, row_scores, scores, shares, sums.view(-1)))
         over_rows(_kernels(heads)[0], graph[0], heads * width, *graph, *arrays)
         for head, columns in enumerate(out.split(channels, 1)):
-            multiply_into(columns, sums[:, head], weight[head].T)
+            multiply_into(columns, sums[head], weight[head].T)
         ctx.save_for_backward(*csr, x_src, x_dst, weight, probes, scores, shares, sums)
         return out
 
@@ -224,8 +202,8 @@ class _Attend(torch.autograd.Function):
         graph, (heads, channels, width) = list(map(array_of, inputs)), weight.shape
         grad_sums, grad_weight = new_tensor(sums.shape), new_tensor(weight.shape)
         for head, columns in enumerate(grad.split(channels, 1)):
-            multiply_into(grad_sums[:, head], columns, weight[head])
-            multiply_into(grad_weight[head], columns.T, sums[:, head])
+            multiply_into(grad_sums[head], columns, weight[head])
+            multiply_into(grad_weight[head], columns.T, sums[head])
 
         _, to_scores, to_rows = _kernels(heads)
         grad_scores, grad_row_scores = new_tensor(scores.shape), new_tensor((len(grad), heads))
