@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from lgcn_dist.config import ModelConfig
 from lgcn_dist.graph.manifest import TRAINING_EXAMPLES
 from lgcn_dist.graph.reader import GraphReader, State
+from lgcn_dist.ops.matmul import affine
 from lgcn_dist.ops.random import permute
 from lgcn_dist.ops.ranking import keep_best, ranks_among
 from lgcn_dist.ops.rows import offsets_of
+from lgcn_dist.ops.softplus import softplus
 from lgcn_dist.tables.ids import pair_keys
 from lgcn_dist.tables.predictions import Request, vectors
 from lgcn_dist.tables.splits import SPLITS
@@ -25,7 +26,7 @@ from lgcn_dist.tasks.task import NO_ROWS, Engine, Filter, Hidden, Seeds, Task, c
 CANDIDATES = 1000  # that each scored pair is ranked among
 _MOST_NEGATIVES = 256  # of a step; all its pairs share them
 _PAIRS_AT_ONCE = 1 << 11
-_TILE_ROWS, _TILE_COLUMNS = 1 << 9, 1 << 11  # a tile of scores stays in the cache
+_TILE_ROWS, _TILE_COLUMNS = 1 << 10, 1 << 10  # a tile of scores stays in the cache
 _FLOATS_OF_QUERIES = 1 << 23
 
 
@@ -40,7 +41,8 @@ class DotProduct(nn.Module):
         return (src[:, : self.channels] * dst[:, -self.channels :]).sum(1) + self.bias.to(src.device)
 
     def of_all(self, src: Tensor, dst: Tensor) -> Tensor:
-        return torch.addmm(self.bias.to(src.device), src[:, : self.channels], dst[:, -self.channels :].T)
+        biases = self.bias.to(src.device).repeat(len(dst))
+        return affine(src[:, : self.channels], dst[:, -self.channels :].T, biases)
 
     def forward(self, x: Tensor, src: Tensor, dst: Tensor, negatives: Tensor) -> Tensor:
         """For each pair its own score, then that of its source with each negative."""
