@@ -113,7 +113,7 @@ class GraphReader:
             if len(local):
                 rows = nodes[local] - np.int32(bounds[shard])
                 for found, name in zip(picks, names, strict=True):
-                    found.append(Pick(self._local(name)[own], rows, local))
+                    found.append(Pick(self.mapped(name)[own], rows, local))
         if len(hot := places[self._hot_source]):
             rows = np.searchsorted(self._hot_nodes, nodes[hot]).astype(np.int32)
             for found, name in zip(picks, names, strict=True):
@@ -178,7 +178,7 @@ class GraphReader:
 
     def find_here(self, keys: np.ndarray) -> np.ndarray:
         nodes = np.full(len(keys), -1, np.int32)
-        for shard, own in zip(self._shards, self._local("key"), strict=True):
+        for shard, own in zip(self._shards, self.mapped("key"), strict=True):
             search_keys(np.asarray(own), shard.start, keys, nodes)
         return nodes
 
@@ -202,7 +202,7 @@ class GraphReader:
     def hubs(self, count: int) -> np.ndarray:
         """This host's nodes of highest degree, in ascending order of node."""
         hubs = [np.empty(0, np.int32)]
-        for shard, degree in zip(self._shards, self._local("degree"), strict=True):
+        for shard, degree in zip(self._shards, self.mapped("degree"), strict=True):
             if share := min(len(degree), count // len(self._shards)):
                 hubs.append(np.sort(np.argpartition(degree, -share)[-share:]).astype(np.int32) + shard.start)
         return np.concatenate(hubs)
@@ -227,7 +227,8 @@ class GraphReader:
             sources[remote[nearest == nodes[remote]]] = self._hot_source
         return sources
 
-    def _local(self, name: Name) -> list[Column]:
+    def mapped(self, name: Name) -> list[Column]:
+        """The column of each of this host's shards, where it lies."""
         if name not in self._columns:
             if isinstance(name, State):
                 cuts = [shard.stop - self.host_nodes.start for shard in self._shards[:-1]]

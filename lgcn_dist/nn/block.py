@@ -9,6 +9,9 @@ from torch import Tensor
 
 from lgcn_dist.ops.csr import Csr
 from lgcn_dist.ops.edge_weights import edge_weights
+from lgcn_dist.ops.self_loops import with_self_loops
+from lgcn_dist.ops.spmm import first_rows
+from lgcn_dist.ops.stored_rows import StoredRows
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Block:
     edge_weight: Tensor | None = None
     edge_attr: Tensor | None = None
     whole: "Block | None" = None  # a block whose first rows these are, and whose weights therefore serve
+    dst_rows: Tensor | None = None  # int32: where the destinations are among the sources, if not first
 
     @classmethod
     def from_edge_index(
@@ -55,6 +59,13 @@ class Block:
     def num_dst(self) -> int:
         return self.csr.num_rows
 
+    def destinations(self, x: Tensor | StoredRows) -> Tensor:
+        """Their rows among those of the sources."""
+        if self.dst_rows is None:
+            return first_rows(x, self.num_dst)
+        assert isinstance(x, Tensor)
+        return x.index_select(0, self.dst_rows)
+
     @cached_property
     def edge_index(self) -> Tensor:
         return torch.stack([self.csr.indices.long(), self.csr.row_of_entries()])
@@ -69,11 +80,16 @@ class Block:
         return values if self.edge_weight is None else values.mul_(self.edge_weight)
 
     @cached_property
-    def gcn_weights(self) -> Tensor:
-        """wᵢⱼ / √(d̃ᵢ d̃ⱼ) for each edge."""
+    def gcn_matrix(self) -> tuple[Csr, Tensor]:
+        """wᵢⱼ / √(d̃ᵢ d̃ⱼ) for each edge, and for a self-loop at each destination."""
         if self.whole:
-            return self.whole.gcn_weights[: len(self.csr.indices)]
-        return self._per_edge((self.dst_degree + 1).rsqrt() * self.sample_scale, self.src_degree)
+            (indptr, indices), weights = self.whole.gcn_matrix
+            entries = len(self.csr.indices) + self.num_dst
+            return Csr(indptr[: self.num_dst + 1], indices[:entries]), weights[:entries]
+        degree, own = self.dst_degree + 1, self.dst_rows
+        own = torch.arange(self.num_dst, dtype=torch.int32, device=degree.device) if own is None else own
+        weights = self._per_edge(degree.rsqrt() * self.sample_scale, self.src_degree)
+        return with_self_loops(self.csr, weights, own, degree.reciprocal())
 
     @cached_property
     def mean_weights(self) -> Tensor:

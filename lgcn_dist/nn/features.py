@@ -85,8 +85,12 @@ class Dropout(nn.Module):
             raise ValueError(f"dropout must be at least 0 and under 1, not {rate} and {row_rate}")
         self.rate, self.row_rate = float(rate), float(row_rate)
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self.rate or self.row_rate)
+
     def forward(self, x: Features) -> Features:
-        if not self.training:
+        if self.is_idle or not self.training:
             return x
         kept = None
         if self.row_rate:
@@ -104,3 +108,11 @@ class Dropout(nn.Module):
             return of_dense(x)
         dense, tail = (None if part is None else of_dense(part) for part in (x.dense, x.tail))
         return SparseFeatures(dense, tuple(map(of_sparse, x.sparse)), tail)
+
+
+class ReluDropout(Dropout):
+    """Both in one pass over the memory."""
+
+    def forward(self, x: Features) -> Tensor:
+        assert isinstance(x, Tensor)
+        return dropout(x, self.rate, self.training, rectifies=True)

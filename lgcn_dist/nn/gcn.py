@@ -5,14 +5,11 @@ from torch import Tensor, nn
 
 from lgcn_dist.nn.block import Block
 from lgcn_dist.nn.features import Features, Linear
-from lgcn_dist.nn.network import Layer, ProjectingLayer
+from lgcn_dist.nn.network import Aggregated, Layer, ProjectingLayer
 from lgcn_dist.nn.stack import Stack
 from lgcn_dist.ops.matmul import affine
 from lgcn_dist.ops.spmm import spmm
-
-
-def _aggregate(x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
-    return spmm(block.csr, block.gcn_weights, x_src).addcdiv_(x_dst, block.dst_degree[:, None] + 1)
+from lgcn_dist.ops.stored_rows import StoredRows
 
 
 class GCNLayer(ProjectingLayer):
@@ -32,17 +29,20 @@ class GCNLayer(ProjectingLayer):
         return self.linear(x)
 
     def propagate(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
-        return _aggregate(x_src, x_dst, block).add_(self.bias)
+        return spmm(*block.gcn_matrix, x_src).add_(self.bias)
 
-    def aggregate_first(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
-        return affine(_aggregate(x_src, x_dst, block), self.linear.weight, self.bias)
+    def aggregate(self, x: Tensor | StoredRows, block: Block) -> Aggregated:
+        return Aggregated(spmm(*block.gcn_matrix, x))
+
+    def transform(self, aggregated: Aggregated) -> Tensor:
+        return affine(aggregated.neighbors, self.linear.weight, self.bias)
 
 
 class Smoothing(Layer):
     """Moves each row half way to its GCN aggregate. With no weights, it adds reach and not capacity."""
 
     def propagate(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
-        return _aggregate(x_src, x_dst, block).add_(x_dst).mul_(0.5)
+        return spmm(*block.gcn_matrix, x_src).add_(x_dst).mul_(0.5)
 
 
 class GCN(Stack):

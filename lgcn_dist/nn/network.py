@@ -6,7 +6,9 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from lgcn_dist.nn.block import Block
-from lgcn_dist.nn.features import Features
+from lgcn_dist.nn.features import Dropout, Features
+from lgcn_dist.ops.spmm import first_rows
+from lgcn_dist.ops.stored_rows import StoredRows
 
 
 class Layer(nn.Module):
@@ -29,7 +31,14 @@ class Layer(nn.Module):
         """With a block, the destination nodes are the first rows of `x`."""
         block = as_block(edge_index, x)
         projected = self.project(x)
-        return self.propagate(projected, projected[: block.num_dst], block)
+        return self.propagate(projected, block.destinations(projected), block)
+
+
+class Aggregated(NamedTuple):
+    """What a layer has gathered for each destination, before it uses any weight."""
+
+    neighbors: Tensor
+    own: Tensor | None = None
 
 
 class ProjectingLayer(Layer):
@@ -37,18 +46,26 @@ class ProjectingLayer(Layer):
 
     out_channels: int
 
-    def aggregate_first(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
+    def aggregate(self, x: Tensor | StoredRows, block: Block) -> Aggregated:
         raise NotImplementedError
 
-    def forward(self, x: Features, edge_index: Tensor | Block) -> Tensor:
+    def transform(self, aggregated: Aggregated) -> Tensor:
+        raise NotImplementedError
+
+    def aggregates_first(self, x: Tensor | StoredRows, block: Block) -> bool:
+        """A sampled block has far fewer destinations to multiply than sources."""
+        return 2 * block.num_dst < x.shape[0] or x.shape[1] <= self.out_channels
+
+    def forward(self, x: Features | Aggregated, edge_index: Tensor | Block) -> Tensor:
+        if isinstance(x, Aggregated):
+            return self.transform(x)
         block = as_block(edge_index, x)
-        # A sampled block has far fewer destinations to multiply than sources.
-        if isinstance(x, Tensor) and (2 * block.num_dst < len(x) or x.shape[1] <= self.out_channels):
-            return self.aggregate_first(x, x[: block.num_dst], block)
+        if isinstance(x, Tensor) and self.aggregates_first(x, block):
+            return self.transform(self.aggregate(x, block))
         return super().forward(x, block)
 
 
-def as_block(edge_index: Tensor | Block, x: Features) -> Block:
+def as_block(edge_index: Tensor | Block, x: Features | Aggregated) -> Block:
     if isinstance(edge_index, Block):
         return edge_index
     if not isinstance(x, Tensor) or x.dim() != 2:
@@ -82,7 +99,17 @@ class Network(nn.Module):
             if callable(reset := getattr(module, "reset_parameters", None)):
                 reset()
 
-    def forward(self, x: Features, edge_index: Tensor | Sequence[Block], *head_inputs: Tensor) -> Tensor:
+    def read_ahead(self, x: StoredRows, blocks: Sequence[Block]) -> Tensor | Aggregated:
+        """The input for `forward`, with as much of the work done as needs neither weights nor noise."""
+        noise, first = self.stages[0], self.stages[1]
+        is_noiseless = isinstance(noise, Dropout) and noise.is_idle
+        if is_noiseless and isinstance(first, ProjectingLayer) and first.aggregates_first(x, blocks[0]):
+            return first.aggregate(x, blocks[0])
+        return first_rows(x, x.shape[0])
+
+    def forward(
+        self, x: Features | Aggregated, edge_index: Tensor | Sequence[Block], *head_inputs: Tensor
+    ) -> Tensor:
         """Takes a whole graph, or one block for each layer."""
         blocks = iter(
             [as_block(edge_index, x)] * self.depth if isinstance(edge_index, Tensor) else edge_index

@@ -3,12 +3,12 @@
 from torch import Tensor, nn
 
 from lgcn_dist.nn.block import Block
-from lgcn_dist.nn.features import Dropout, Linear, OutputLinear
+from lgcn_dist.nn.features import Dropout, Linear, OutputLinear, ReluDropout
 from lgcn_dist.nn.network import Layer, Network, ProjectingLayer, normalisation
 
 
 def activation(channels: int, norm: str, dropout: float) -> list[nn.Module]:
-    return [normalisation(channels, norm), nn.ReLU(), Dropout(dropout)]
+    return [normalisation(channels, norm), ReluDropout(dropout)]
 
 
 class Hidden(Layer):
@@ -21,10 +21,10 @@ class Hidden(Layer):
 
     def propagate(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
         # The residual needs the rows as they came, so nothing is projected ahead.
-        apply = (
-            self.layer.aggregate_first if isinstance(self.layer, ProjectingLayer) else self.layer.propagate
-        )
-        out = self.after(apply(x_src, x_dst, block))
+        if isinstance(self.layer, ProjectingLayer):
+            out = self.after(self.layer.transform(self.layer.aggregate(x_src, block)))
+        else:
+            out = self.after(self.layer.propagate(x_src, x_dst, block))
         return x_dst + out if self.residual else out
 
 

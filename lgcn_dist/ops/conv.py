@@ -3,16 +3,18 @@
 A window of consecutive grid rows is contiguous in memory, so the product reads it in place.
 """
 
+from itertools import repeat
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lgcn_dist.ops.matmul import multiply_into
+from lgcn_dist.ops.matmul import Product, multiply_each
 
 
 def _windows(grid: Tensor, size: int) -> list[Tensor]:
-    return [grid[:, start : start + size].flatten(1) for start in range(grid.shape[1] - size + 1)]
+    channels = grid.shape[2]
+    return list(grid.flatten(1).unfold(1, size * channels, channels).unbind(1))
 
 
 class _GridConv(torch.autograd.Function):
@@ -21,8 +23,7 @@ class _GridConv(torch.autograd.Function):
         ctx.save_for_backward(grid, weight)
         windows = _windows(grid, len(weight))
         out = grid.new_empty(len(grid), len(windows), len(bias))
-        for position, window in enumerate(windows):
-            multiply_into(out[:, position], window, weight.flatten(0, 1), bias)
+        multiply_each(list(map(Product, out.unbind(1), windows, repeat(weight.flatten(0, 1)))), bias)
         return out
 
     @staticmethod
@@ -30,11 +31,13 @@ class _GridConv(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         grid, weight = ctx.saved_tensors
         grad, grad_grid, grad_weight = grad.contiguous(), torch.zeros_like(grid), torch.zeros_like(weight)
-        pairs = zip(_windows(grid, len(weight)), _windows(grad_grid, len(weight)), strict=True)
-        transposed = weight.flatten(0, 1).T.contiguous()
-        for position, (window, grad_window) in enumerate(pairs):
-            multiply_into(grad_weight.flatten(0, 1), window.T, grad[:, position], adds=True)
-            multiply_into(grad_window, grad[:, position], transposed, adds=True)
+        size, grads = len(weight), grad.unbind(1)
+        inputs, transposed = (
+            [window.T for window in _windows(grid, size)],
+            weight.flatten(0, 1).T.contiguous(),
+        )
+        multiply_each(list(map(Product, repeat(grad_weight.flatten(0, 1)), inputs, grads)), adds=True)
+        multiply_each(list(map(Product, _windows(grad_grid, size), grads, repeat(transposed))), adds=True)
         return grad_grid, grad_weight, grad.flatten(0, 1).sum(0)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 _ALIGNMENT = 64
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4
 _SPARED_SIZES = range(16 << 20, 256 << 20)  # allocators give buffers this large straight back to the system
 _spares: deque[np.ndarray] = deque(maxlen=2)
 
@@ -33,8 +33,11 @@ def _large_buffer(size: int) -> np.ndarray:
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
     """numpy asks for huge pages, unlike torch. BLAS rounds reproducibly only at a fixed alignment."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = _large_buffer(size + _ALIGNMENT) if size in _SPARED_SIZES else np.empty(size + _ALIGNMENT, np.uint8)
+    size = int(math.prod(shape)) * np.dtype(dtype).itemsize
+    # Batches differ a little in size. Rounded up by at most an eighth, their buffers fit each other's places.
+    step = 1 << max(0, size.bit_length() - 4)
+    room = -(-size // step) * step + _ALIGNMENT
+    raw = _large_buffer(room) if size in _SPARED_SIZES else np.empty(room, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
 
@@ -48,6 +51,7 @@ def reusing_freed_memory() -> Iterator[None]:
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    libc.mallopt(_M_TOP_PAD, 128 << 20)  # more than one heap of another thread, which is then kept too
     try:
         yield
     finally:
@@ -55,5 +59,6 @@ def reusing_freed_memory() -> Iterator[None]:
         libc.mallopt(_M_MMAP_MAX, 65536)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        libc.mallopt(_M_TOP_PAD, 128 << 10)
         _spares.clear()
         libc.malloc_trim(0)

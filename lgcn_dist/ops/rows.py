@@ -48,6 +48,10 @@ class Pick(NamedTuple):
 @kernel
 def _copy_rows(source: ByteRows, rows: Int32s, places: Int32s, target: Out[ByteRows]) -> None:
     width = source.shape[1]
+    if width == 4:  # as degrees and labels are. With a constant size, a copy is one instruction.
+        for index in range(len(rows)):
+            copy_bytes(target, places[index] * 4, source, rows[index] * 4, 4)
+        return
     for index in range(len(rows)):
         upcoming = rows[min(index + _AHEAD, len(rows) - 1)] * width
         for line in range(0, min(width, _PREFETCHED_BYTES), _CACHE_LINE):
@@ -98,6 +102,7 @@ def _draw_ragged(
     # Positions are chosen a few rows before their values are read, so that the reads overlap.
     for index in range(len(rows) + _AHEAD):
         if index < len(rows):
+            prefetch(offsets, rows[min(index + _AHEAD, len(rows) - 1)])
             first, length = offsets[rows[index]], offsets[rows[index] + 1] - offsets[rows[index]]
             start = target_offsets[places[index]]
             count = target_offsets[places[index] + 1] - start
@@ -105,17 +110,17 @@ def _draw_ragged(
             for slot in range(count):  # Floyd's algorithm: the cost follows `count`, not `length`
                 last = length - count + slot
                 position = slot if count == length else random_below(row_key, slot, last + 1)
-                position = last if taken[position] else position
-                taken[position] = True
-                target[(start + slot) * size] = position
+                position += (last - position) * taken[np.uint64(position)]  # no branch to mispredict
+                taken[np.uint64(position)] = True
+                target[np.uint64((start + slot) * size)] = position
                 prefetch(values, (first + position) * size)
             for slot in range(start, start + count):
-                taken[target[slot * size]] = False
+                taken[np.uint32(target[np.uint64(slot * size)])] = False
         if index >= _AHEAD:
             first, place = offsets[rows[index - _AHEAD]], places[index - _AHEAD]
             for slot in range(target_offsets[place], target_offsets[place + 1]):
-                source = (first + target[slot * size]) * size
-                target[slot * size] = values[source]
+                source = (first + target[np.uint64(slot * size)]) * size
+                target[np.uint64(slot * size)] = values[np.uint64(source)]
                 for word in range(1, size):
                     target[slot * size + word] = values[source + word]
 

@@ -123,6 +123,17 @@ def add(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def rescale(_: Any, values: Any, shift: Any, scale: Any) -> Any:
+    """(values - shift) * scale, and 0 for NaN."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        scaled = builder.fmul(builder.fsub(args[0], args[1]), args[2])
+        return builder.select(builder.fcmp_ordered("==", args[0], args[0]), scaled, args[0].type(None))
+
+    return values(values, shift, scale), emit
+
+
+@intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return _call(builder, f"llvm.fmuladd.{_suffix(args[0].type)}", args[0].type, *args)

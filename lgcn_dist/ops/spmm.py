@@ -1,6 +1,8 @@
 """A sparse matrix times a dense one: GCN's aggregation, and the first layer on sparse features."""
 
+import functools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,36 +12,58 @@ from torch import Tensor
 from lgcn_dist.ops.csr import Csr, array_of, new_tensor, runs_compiled
 from lgcn_dist.ops.gpu import runs_triton
 from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, kernel
-from lgcn_dist.ops.simd import LANES, load, multiply_add, prefetch, splat, store
+from lgcn_dist.ops.simd import LANES, load, multiply_add, prefetch, registers, rescale, splat, store
+from lgcn_dist.ops.stored_rows import StoredRows
 from lgcn_dist.ops.threads import over_columns, over_rows
 
-_AHEAD = 12
+_AHEAD = np.uint64(24)  # entries
+_VECTORS = (2, 4, 8)  # of a row's sums, that a kernel keeps in registers
+_UNSTORED = np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.float32)
 
 
-@kernel
-def _forward(
-    start: int, stop: int, indptr: Int64s, indices: Int32s, weights: Floats, x: FloatRows, out: Out[FloatRows]
-) -> None:
-    width = x.shape[1]
-    for row in range(start, stop):
-        for channel in range(0, width, 4 * LANES):
-            lanes = width - channel
-            first = second = third = fourth = splat(np.float32(0))  # four sums hide the adder's latency
-            for entry in range(indptr[row], indptr[row + 1]):
-                upcoming = indices[min(entry + _AHEAD, len(indices) - 1)] * width + channel
-                for line in range(0, min(lanes, 4 * LANES), LANES):
-                    prefetch(x, upcoming + line)
-                weight, source = splat(weights[entry]), indices[entry] * width + channel
-                first = multiply_add(weight, load(x, source, lanes), first)
-                second = multiply_add(weight, load(x, source + LANES, lanes - LANES), second)
-                if lanes > 2 * LANES:
-                    third = multiply_add(weight, load(x, source + 2 * LANES, lanes - 2 * LANES), third)
-                    fourth = multiply_add(weight, load(x, source + 3 * LANES, lanes - 3 * LANES), fourth)
-            target = row * width + channel
-            store(out, target, lanes, first)
-            store(out, target + LANES, lanes - LANES, second)
-            store(out, target + 2 * LANES, lanes - 2 * LANES, third)
-            store(out, target + 3 * LANES, lanes - 3 * LANES, fourth)
+@functools.cache
+def _forward_kernel(vectors: int, is_stored: bool) -> Callable[..., None]:
+    @kernel
+    def forward(
+        start: int,
+        stop: int,
+        indptr: Int64s,
+        indices: Int32s,
+        weights: Floats,
+        x: FloatRows,
+        starts: Int64s,
+        shift: Floats,
+        scale: Floats,
+        out: Out[FloatRows],
+    ) -> None:
+        width, sums, last = out.shape[1], registers(np.float32(0), vectors), np.uint64(len(indices) - 1)
+        shifts, scales = registers(np.float32(0), vectors), registers(np.float32(0), vectors)
+        for channel in range(0, width, vectors * LANES):
+            lanes = min(width - channel, vectors * LANES)
+            end = -(-lanes // LANES) * LANES  # a load waits for the cache lines of its unused lanes too
+            for vector in range(vectors if is_stored else 0):
+                shifts[vector] = load(shift, channel + vector * LANES, lanes - vector * LANES)
+                scales[vector] = load(scale, channel + vector * LANES, lanes - vector * LANES)
+            for row in range(start, stop):
+                for vector in range(vectors):
+                    sums[vector] = splat(np.float32(0))
+                for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+                    now, soon = np.uint32(indices[entry]), np.uint32(indices[min(entry + _AHEAD, last)])
+                    source = channel + (starts[now] if is_stored else now * width)
+                    if is_stored:
+                        prefetch(starts, indices[min(entry + _AHEAD + _AHEAD, last)])
+                    upcoming = channel + (starts[soon] if is_stored else soon * width)
+                    for vector in range(vectors + 1):  # a row need not begin where a cache line does
+                        prefetch(x, upcoming + min(vector * LANES, end - 1))
+                    for vector in range(vectors):
+                        values = load(x, source + min(vector * LANES, end - LANES), lanes - vector * LANES)
+                        if is_stored:
+                            values = rescale(values, shifts[vector], scales[vector])
+                        sums[vector] = multiply_add(splat(weights[entry]), values, sums[vector])
+                for vector in range(vectors):
+                    store(out, row * width + channel + vector * LANES, lanes - vector * LANES, sums[vector])
+
+    return forward
 
 
 @kernel
@@ -56,7 +80,7 @@ def _backward(
     for row in range(len(grad)):
         for entry in range(indptr[row], indptr[row + 1]):
             weight, target = splat(weights[entry]), indices[entry] * width
-            upcoming = indices[min(entry + _AHEAD, len(indices) - 1)] * width
+            upcoming = indices[min(entry + int(_AHEAD), len(indices) - 1)] * width
             for channel in range(start, stop, LANES):
                 prefetch(out, upcoming + channel)
                 lanes = stop - channel
@@ -65,10 +89,15 @@ def _backward(
                 store(out, target + channel, lanes, total)
 
 
-def _cpu_forward(csr: Csr, weights: Tensor, x: Tensor) -> Tensor:
-    inputs = [array_of(tensor) for tensor in (*csr, weights, x)]
-    out = new_tensor((csr.num_rows, x.shape[1]))
-    over_rows(_forward, inputs[0], x.shape[1], *inputs, out.numpy())
+def _cpu_forward(csr: Csr, weights: Tensor, x: Tensor | StoredRows) -> Tensor:
+    width, inputs = x.shape[1], [array_of(tensor) for tensor in (*csr, weights)]
+    if isinstance(x, StoredRows):
+        forward, rows = _forward_kernel(_VECTORS[-1], True), (x.shards[0], x.starts, x.shift, x.scale)
+    else:
+        vectors = next((count for count in _VECTORS if count * LANES >= width), _VECTORS[-1])
+        forward, rows = _forward_kernel(vectors, False), (array_of(x), *_UNSTORED)
+    out = new_tensor((csr.num_rows, width))
+    over_rows(forward, inputs[0], width, *inputs, *rows, out.numpy())
     return out
 
 
@@ -82,6 +111,7 @@ def _cpu_backward(csr: Csr, weights: Tensor, grad: Tensor, num_columns: int) -> 
 class _Spmm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, csr: Csr, weights: Tensor, x: Tensor) -> Tensor:
+        forward: Callable[[Csr, Tensor, Tensor], Tensor]
         forward, ctx.backward_pass = _cpu_forward, _cpu_backward
         if runs_triton(x):
             from lgcn_dist.ops.gpu import spmm
@@ -105,6 +135,14 @@ def spmm_plain(csr: Csr, weights: Tensor, x: Tensor) -> Tensor:
         return torch.sparse.mm(matrix, x)
 
 
-def spmm(csr: Csr, weights: Tensor, x: Tensor) -> Tensor:
+def spmm(csr: Csr, weights: Tensor, x: Tensor | StoredRows) -> Tensor:
     """Row i is the sum of `weights[e] * x[indices[e]]` over its entries. Only `x` gets a gradient."""
+    if isinstance(x, StoredRows):
+        return _cpu_forward(csr, weights, x)
     return _Spmm.apply(csr, weights, x) if runs_compiled(x) or runs_triton(x) else spmm_plain(csr, weights, x)
+
+
+def first_rows(x: Tensor | StoredRows, count: int) -> Tensor:
+    if isinstance(x, Tensor):
+        return x[:count]
+    return spmm(Csr(torch.arange(count + 1), torch.arange(count, dtype=torch.int32)), torch.ones(count), x)

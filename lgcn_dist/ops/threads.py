@@ -1,29 +1,67 @@
 """Runs a kernel over ranges on torch's own OpenMP threads.
 
 Those threads spin for a while after each torch operation, so any other pool, numba's included, would
-fight them for the cores. Kernels release the GIL and take a range instead.
+fight them for the cores. Kernels release the GIL and take a range instead. No result depends on the ranges.
 """
 
 import ctypes
 import itertools
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
 _ELEMENTS_PER_THREAD = 1 << 19  # less work than this does not pay for a thread
+_ELEMENTS_PER_SPARE = 1 << 21  # one that has to be woken
 _PIECES_PER_THREAD = 4
 _COLUMN_STEP = 32  # cores fetch cache lines in pairs, so narrower ranges would share them
 
 _Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-# GNU's, LLVM's and Intel's runtimes all export this. Looking through torch finds the one that it links.
-_parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+# GNU's, LLVM's and Intel's runtimes all export these. Looking through torch finds the one that it links.
+_openmp = ctypes.CDLL(torch._C.__file__)
+_parallel = _openmp.GOMP_parallel
 _parallel.argtypes, _parallel.restype = [_Work, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
 
 
+class _Spares(threading.local):
+    count = 0
+    pool: ThreadPoolExecutor
+
+
+_spares = _Spares()
+
+
+@contextmanager
+def sharing_cores(shared: int) -> Iterator[None]:
+    """Takes some of torch's threads away, for cores on which other work has to run too.
+
+    OpenMP would wait for a thread that has lost its core. Spare threads, which sleep when idle and are waited
+    for only once they have begun, give large kernels whatever the other work leaves of those cores.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads - shared)
+    try:
+        with ThreadPoolExecutor(shared or 1, "lgcn-spare") as _spares.pool:
+            _spares.count = shared
+            yield
+    finally:
+        _spares.count = 0
+        torch.set_num_threads(threads)
+
+
+def work_alone() -> None:
+    """Keeps the calling thread, and no other, from starting OpenMP threads of its own."""
+    torch.get_num_threads()  # a thread's first call would overwrite the setting
+    _openmp.omp_set_num_threads(1)
+
+
 def _threads_for(elements: int) -> int:
-    return max(1, min(torch.get_num_threads(), elements // _ELEMENTS_PER_THREAD))
+    team = max(1, min(torch.get_num_threads(), elements // _ELEMENTS_PER_THREAD))
+    return max(team, min(team + _spares.count, elements // _ELEMENTS_PER_SPARE))
 
 
 def _run(kernel: Callable[..., None], bounds: Sequence[int], threads: int, args: tuple[Any, ...]) -> None:
@@ -40,7 +78,13 @@ def _run(kernel: Callable[..., None], bounds: Sequence[int], threads: int, args:
         except BaseException as error:  # nothing can be raised through OpenMP
             errors.append(error)
 
-    _parallel(_Work(work), None, threads, 0)
+    team = min(threads, max(torch.get_num_threads(), threads - _spares.count))
+    offers = [_spares.pool.submit(work, None) for _ in range(threads - team)]
+    if team == 1:
+        work(None)
+    else:
+        _parallel(_Work(work), None, team, 0)
+    wait([offer for offer in offers if not offer.cancel()])
     if errors:
         raise errors[0]
 
@@ -56,13 +100,18 @@ def over_rows(kernel: Callable[..., None], indptr: np.ndarray, width: int, *args
     _run(kernel, [0, *cuts, rows], threads, args)
 
 
+def _even_bounds(count: int, tile: int, pieces: int) -> list[int]:
+    return [*range(0, count, -(-count // (pieces * tile)) * tile or 1), count]
+
+
 def over_tiles(kernel: Callable[..., None], count: int, tile: int, cost: int, *args: Any) -> None:
-    """The same on one range of whole tiles for each thread. `cost` is that of one among `count`."""
+    """The same on ranges of whole tiles. `cost` is that of one among `count`."""
     threads = min(_threads_for(count * cost), count // tile or 1)
-    step = -(-count // (threads * tile)) * tile or 1
-    _run(kernel, [*range(0, count, step), count], threads, args)
+    pieces = max(threads, min(count * cost // (2 * _ELEMENTS_PER_SPARE), 4 * threads * _PIECES_PER_THREAD))
+    _run(kernel, _even_bounds(count, tile, pieces), threads, args)
 
 
 def over_columns(kernel: Callable[..., None], width: int, height: int, *args: Any) -> None:
-    """The same on ranges of columns. Sums into shared rows then have one order for any thread count."""
-    over_tiles(kernel, width, _COLUMN_STEP, height, *args)
+    """The same on one range of columns for each thread. Sums into shared rows then have a fixed order."""
+    threads = min(_threads_for(width * height), width // _COLUMN_STEP or 1)
+    _run(kernel, _even_bounds(width, _COLUMN_STEP, threads), threads, args)

@@ -13,6 +13,7 @@ from lgcn_dist.ops.csr import Csr, new_tensor
 from lgcn_dist.ops.gpu.memory import upload
 from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, kernel
 from lgcn_dist.ops.rows import Column, Ragged, offsets_of
+from lgcn_dist.ops.stored_rows import StoredRows
 from lgcn_dist.tables.features import origins_of
 from lgcn_dist.training.hot_rows import HotRows, Rows
 from lgcn_dist.training.model_card import ModelCard
@@ -61,7 +62,8 @@ class Encoder:
         self._manifest, self._card, self._by_row = graph.manifest, card, preprocessing.by_row
         self.device = device
         self.hot: HotRows | None = None
-        self.names = ["degree", *["strength"] * graph.manifest.weighted, *graph.manifest.features.arrays]
+        self._degrees = ["degree", *["strength"] * graph.manifest.weighted]
+        self.names = [*self._degrees, *graph.manifest.features.arrays]
         self._edge_shift = (edges.shift - origins_of(graph.manifest.edge_features.columns)).astype(np.float32)
         self._edge_scale = np.array(edges.scale, np.float32)
         origins = origins_of(graph.manifest.features.columns)  # already taken off the stored numbers
@@ -97,11 +99,25 @@ class Encoder:
         self.hot = HotRows(graph, self._encode, 8 + self.row_bytes + 16 * flags, budget, self.device)
         return self.hot
 
-    def read(self, graph: GraphReader, nodes: np.ndarray, taken: np.ndarray | None = None) -> NodeInputs:
-        """On the device. `taken` is the number and weight of the edges hidden from the first nodes."""
-        rows = (
-            self.hot.read(nodes) if self.hot and self.hot.view == graph.view else self._encode(graph, nodes)
+    def in_place(self, graph: GraphReader, nodes: np.ndarray) -> StoredRows | None:
+        """The same numbers as `read(...).x`, where scaling the stored ones is all that it takes."""
+        model, is_here = self._card.model, self.device.type == "cpu" and graph.holds_all and not self.hot
+        adds_columns = (
+            len(self._nullable) or self._flag_of_code or model.degree_features or model.node_embedding
         )
+        if not is_here or adds_columns or self._by_row or "numbers" not in self.names:
+            return None
+        shards = [shard for shard in graph.mapped("numbers") if isinstance(shard, np.ndarray)]
+        if not shards or shards[0].dtype != np.float32:
+            return None
+        return StoredRows.of(shards, nodes, self._shift, self._scale)
+
+    def read(
+        self, graph: GraphReader, nodes: np.ndarray, taken: np.ndarray | None = None, features: bool = True
+    ) -> NodeInputs:
+        """On the device. `taken` is the number and weight of the edges hidden from the first nodes."""
+        is_hot = self.hot and self.hot.view == graph.view
+        rows = self.hot.read(nodes) if self.hot and is_hot else self._encode(graph, nodes, features)
         degree, count, *dense = (part for part in rows if isinstance(part, Tensor))
         if taken is not None:
             lost, seeds = self._tensor(taken), len(taken)
@@ -123,9 +139,10 @@ class Encoder:
             attr = self._tensor(scaled)
         return weight, attr
 
-    def _encode(self, graph: GraphReader, nodes: np.ndarray) -> list[Rows]:
+    def _encode(self, graph: GraphReader, nodes: np.ndarray, features: bool = True) -> list[Rows]:
         """The degrees, the numbers of neighbours, and the parts of the features."""
-        columns = dict(zip(self.names, graph.read(self.names, nodes), strict=True))
+        names = self.names if features else self._degrees
+        columns = dict(zip(names, graph.read(names, nodes), strict=True))
         count = self._tensor(np.asarray(columns["degree"]))
         degree = self._tensor(np.asarray(columns["strength"])) if "strength" in columns else count
         dense, sparse = [], list[SparseRows]()

@@ -148,9 +148,10 @@ class Inference:
             x, degree = self._whole_input
             edges, values = graph.read_edges(nodes)
             csr = Csr(*map(self._upload, edges))
-            x_dst, dst_degree = map(self._upload, graph.read([state, _DEGREE], nodes))
-            degrees = degree, dst_degree[:, 0], csr.indptr.diff().float()
-            return x, x_dst, Block(csr, *degrees, *self._encoder.edges(values))
+            rows = self._upload(nodes)
+            degrees = degree, degree.index_select(0, rows), csr.indptr.diff().float()
+            block = Block(csr, *degrees, *self._encoder.edges(values), dst_rows=rows)
+            return x, block.destinations(x), block
         subgraph = bfs(graph, nodes, Bounds([None]))
         x, degree, count = map(self._upload, graph.read([state, _DEGREE, "degree"], subgraph.n_id))
         (block,) = blocks_of(

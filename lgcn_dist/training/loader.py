@@ -16,9 +16,11 @@ from lgcn_dist.graph.reader import GraphReader
 from lgcn_dist.handles import Handle
 from lgcn_dist.nn.block import Block
 from lgcn_dist.nn.features import Features
+from lgcn_dist.nn.network import Aggregated, Network
 from lgcn_dist.ops.csr import Csr
 from lgcn_dist.ops.gpu.memory import finish_stream, take_over, upload, use_own_stream
 from lgcn_dist.ops.random import derive_key
+from lgcn_dist.ops.threads import work_alone
 from lgcn_dist.sampling.bfs import Bounds, Subgraph, bfs
 from lgcn_dist.sampling.device_bfs import DeviceSampler, DeviceSubgraph
 from lgcn_dist.sampling.schedule import Position, Schedule
@@ -31,7 +33,7 @@ _Request = tuple[Seeds, Callable[[], Subgraph | DeviceSubgraph]]
 
 class Batch(NamedTuple):
     nodes: np.ndarray
-    x: Features | None
+    x: Features | Aggregated | None
     blocks: list[Block]
     head_inputs: tuple[Tensor, ...]
     targets: Tensor
@@ -47,15 +49,16 @@ def blocks_of(
         edges = int(subgraph.indptr[dst])
         degrees = inputs.degree[:src], inputs.degree[:dst], inputs.neighbors[:dst]
         weight, attr = (None if part is None else part[:edges] for part in values)
-        blocks.append(Block(Csr(indptr[: dst + 1], indices[:edges]), *degrees, weight, attr, *blocks[:1]))
+        csr, whole = Csr(indptr[: dst + 1], indices[:edges]), blocks[0] if blocks else None
+        blocks.append(Block(csr, *degrees, weight, attr, whole))
     return blocks
 
 
 class Batcher:
     """From training examples to seeds, and from their sub-graph to a batch."""
 
-    def __init__(self, graph: GraphReader, encoder: Encoder, task: Task) -> None:
-        self._graph, self._encoder, self._task = graph, encoder, task
+    def __init__(self, graph: GraphReader, encoder: Encoder, task: Task, network: Network) -> None:
+        self._graph, self._encoder, self._task, self._network = graph, encoder, task, network
         self.device, self.nodes = encoder.device, graph.manifest.nodes
 
     def seeds(self, places: np.ndarray, key: int) -> Seeds:
@@ -64,12 +67,13 @@ class Batcher:
     def batch(self, seeds: Seeds, subgraph: Subgraph | DeviceSubgraph) -> Batch:
         if hidden := seeds.hidden:
             subgraph = subgraph.without(hidden.src, hidden.dst)
-        inputs = self._encoder.read(self._graph, subgraph.n_id, hidden.taken if hidden else None)
+        stored = self._encoder.in_place(self._graph, subgraph.n_id)
+        inputs = self._encoder.read(self._graph, subgraph.n_id, hidden.taken if hidden else None, not stored)
         *head_inputs, targets = (upload(part, self.device) for part in (*seeds.head_inputs, seeds.targets))
         values = self._encoder.edges(subgraph.values) if isinstance(subgraph, Subgraph) else subgraph.values
-        return Batch(
-            subgraph.n_id, inputs.x, blocks_of(subgraph, inputs, values), tuple(head_inputs), targets
-        )
+        blocks = blocks_of(subgraph, inputs, values)
+        x = self._network.read_ahead(stored, blocks) if stored else inputs.x
+        return Batch(subgraph.n_id, x, blocks, tuple(head_inputs), targets)
 
     def empty(self, depth: int) -> Batch:
         return self.batch(self.seeds(NO_ROWS, 0), bfs(self._graph, NO_ROWS, Bounds([None] * depth)))
@@ -90,13 +94,17 @@ class Loader:
         self._samplers, self._schedule, self._next, self._rank = samplers, schedule, start, rank
         self._batcher, self._on_device = batcher, on_device
         self._askers = ThreadPoolExecutor(1, thread_name_prefix="lgcn-seeds")
-        self._fetchers = ThreadPoolExecutor(FETCHED_AHEAD, "lgcn-fetch", use_own_stream, (batcher.device,))
+        self._fetchers = ThreadPoolExecutor(FETCHED_AHEAD, "lgcn-fetch", self._begin_fetching)
         self._requests: deque[Future[_Request]] = deque()
         self._batches: deque[Future[Batch]] = deque()
         for _ in samplers:
             self._request_one()
         for _ in range(FETCHED_AHEAD):
             self._fetch_one()
+
+    def _begin_fetching(self) -> None:
+        use_own_stream(self._batcher.device)
+        work_alone()
 
     def _ask(self, position: Position) -> _Request:
         key = derive_key(self._schedule.seed, "sample", position.step, self._rank)

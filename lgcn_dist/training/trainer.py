@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from lgcn_dist.config import TrainConfig
 from lgcn_dist.nn.features import Features, append_columns
-from lgcn_dist.nn.network import Network
+from lgcn_dist.nn.network import Aggregated, Network
 from lgcn_dist.ops.random import derive_key
 from lgcn_dist.sampling.schedule import Position, Schedule
 from lgcn_dist.tasks.task import Task
@@ -56,7 +56,10 @@ class Trainer:
 
     def _backward(self, batch: Batch, step_size: int) -> Tensor:
         self._optimizer.zero_grad()
-        x = append_columns(batch.x, self._learned.fetch(batch.nodes)) if self._learned else batch.x
+        x = batch.x
+        if self._learned:
+            assert not isinstance(x, Aggregated)
+            x = append_columns(x, self._learned.fetch(batch.nodes))
         weight = float(self._config.consistency) * min(1, (self._position.step + 1) / _CONSISTENCY_RAMP)
         guess = self._guess(x, batch) if weight else None
         with self._autocast:
@@ -73,7 +76,7 @@ class Trainer:
         return share.detach()
 
     @torch.no_grad()
-    def _guess(self, x: Features | None, batch: Batch) -> Tensor:
+    def _guess(self, x: Features | Aggregated | None, batch: Batch) -> Tensor:
         """What the network predicts without noise, made more confident. With noise it should agree."""
         with self._autocast:
             logits = self._network.eval()(x, batch.blocks)

@@ -15,6 +15,7 @@ from lgcn_dist.handles import Handle
 from lgcn_dist.ops.gpu import memory
 from lgcn_dist.ops.memory import reusing_freed_memory
 from lgcn_dist.ops.random import derive_key
+from lgcn_dist.ops.threads import sharing_cores
 from lgcn_dist.sampling.bfs import Bounds
 from lgcn_dist.sampling.device_bfs import DeviceSampler
 from lgcn_dist.sampling.schedule import Position, Schedule
@@ -126,7 +127,7 @@ class Worker:
         sampler = self._edges_on_device(graph)
         self._cache_rows(graph)
         memory.settle(self._device)
-        batcher = Batcher(graph, self._encoder, self._task)
+        batcher = Batcher(graph, self._encoder, self._task, self._network)
         loader = Loader(samplers_by_rank[seat.rank], schedule, position, seat.rank, batcher, sampler)
         self._loader = self._cleanup.enter_context(closing(loader))
         empty = batcher.empty(self._network.depth)
@@ -155,11 +156,9 @@ class Worker:
     @_stepping
     def train(self, steps: int) -> StepReport:
         rows_before = self._graph.rows_read.copy()
-        # Sampling and fetching need cores too, and a step stalls whenever one of its threads loses its own.
         threads = self._seat.threads
-        torch.set_num_threads(max(1, threads * 3 // 4))
-        losses = self._trainer.steps(self._loader, steps)
-        torch.set_num_threads(threads)
+        with sharing_cores(threads - max(1, threads * 3 // 4)):  # with sampling and fetching
+            losses = self._trainer.steps(self._loader, steps)
         is_finite = all(bool(values.isfinite().all()) for values in (losses, *self._network.parameters()))
         return StepReport(
             losses.tolist(), is_finite, self._trainer.data_wait, self._graph.rows_read - rows_before

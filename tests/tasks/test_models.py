@@ -100,7 +100,8 @@ def test_our_aggregations_equal_pygs(width):
         torch.rand(edges.shape[1]),
     )
     theirs.lin.weight.data = gcn.linear.weight.data.T
-    torch.testing.assert_close(sage(x, edges), sage.conv(x, edges))
+    (their_sage := pyg.SAGEConv(6, width)).load_state_dict(sage.state_dict())
+    torch.testing.assert_close(sage(x, edges), their_sage(x, edges))
     torch.testing.assert_close(gcn(x, Block.from_edge_index(edges, 30, weight)), theirs(x, edges, weight))
 
 

@@ -71,7 +71,7 @@ def test_a_step_stays_on_the_device_and_never_waits_for_it(tmp_path, job, model)
         card = ModelCard.fit(config, graph.manifest)
         network = network_of(card).to(META)
         task = task_of(card, graph, network)
-        batcher = Batcher(graph, Encoder(graph, card, META), task)
+        batcher = Batcher(graph, Encoder(graph, card, META), task, network)
         seeds = batcher.seeds(np.arange(10, dtype=np.int32), 0)
         batch = batcher.batch(seeds, bfs(graph, seeds.nodes, bounds_of(config)))
     assert {x.device for x in tensors_in(batch)} == {META}
