@@ -1,5 +1,7 @@
 """The `lgcn-dist` command."""
 
+import atexit
+import gc
 import json
 import signal
 import sys
@@ -13,6 +15,7 @@ import lgcn_dist
 from lgcn_dist.errors import LgcnError
 
 _INTERRUPTED = 130
+_PASSES_BETWEEN_FULL_ONES = 1000  # of the garbage collector; Python's own figure is 10
 # Listed again here, because the modules that define them are slow to import.
 DATASETS = [
     "synthetic", "cora", "citeseer", "pubmed", "ppi",
@@ -256,4 +259,8 @@ def report(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
+    # torch and numba load hundreds of thousands of objects that never become garbage. Looking them over,
+    # again and again as they load and once more at exit, would take a fifth of a short run.
+    gc.set_threshold(*gc.get_threshold()[:2], _PASSES_BETWEEN_FULL_ONES)
+    atexit.register(gc.freeze)
     app(prog_name="lgcn-dist")
