@@ -13,8 +13,8 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-from benchmark_selection import bucketed_topk, degree_buckets, random_block
 from lone_worker import started_worker
+from speed.selection import bucketed_topk, degree_buckets, random_block
 from torch.nn.functional import conv1d, cross_entropy
 
 from lgcn_dist.nn import GCNLayer, Layer

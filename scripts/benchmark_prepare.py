@@ -12,8 +12,8 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmark_scale import COMMAND, generated_tables
-from measure import measure
+from generated import generated_tables
+from measure import COMMAND, measure
 
 PARTS = 4
 PEER = """

@@ -8,25 +8,16 @@ The tables stay in FOLDER for the next time. `cluster.*` settings go to every co
 import argparse
 import json
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
-from measure import measure
+from generated import generated_tables
+from measure import COMMAND, logged_steps, measure
 
-COMMAND = (sys.executable, "-m", "lgcn_dist")
 NARROW_LGCN = (
     *("model.hidden_channels=32", "model.conv_channels=32", "model.dropout=0.5"),
     *("model.residual=false", "model.norm=none", "model.input_dropout=0", "train.averaging=0"),
 )
-
-
-def generated_tables(folder, nodes, edges, features=100):
-    tables = Path(folder, f"tables-{nodes}-{edges}-{features}")
-    if not (tables / "edges.parquet").exists():
-        sizes = ("--nodes", nodes, "--edges", edges, "--features", features, "--classes", 47)
-        measure(*COMMAND, "dataset", "synthetic", tables, *sizes)
-    return tables
 
 
 def main():
@@ -54,7 +45,7 @@ def main():
         for name, stage in stages.items():
             print(f"| {name} | {stage.seconds:.1f} | {stage.memory:.2f} | {stage.resident:.2f} |")
         graph, result, predicted, inspected, _ = (json.loads(stage.stdout) for stage in stages.values())
-        last = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
+        last = logged_steps(run)[-1]
         stored = sum(file.stat().st_size for file in (run / "graphs").rglob("*"))
         print(f"\n{graph['edges']:,} edges in {graph['partitions']} shards, {stored / 1e9:.2f} GB on disk")
         print(f"cut {graph['edge_cut']:.3f}, balance {graph['balance']}")

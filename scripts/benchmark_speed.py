@@ -1,142 +1,126 @@
-"""Times training and sampling beside DGL and PyG, and prints the table of docs/performance.md.
+"""Times lgcn_dist beside DGL and PyG, and prints the tables of docs/performance.md.
 
     python scripts/benchmark_speed.py FOLDER --dgl-python DGL/bin/python --pyg-python PYG/bin/python
 
-The peers need environments of their own; PyG's must have pyg-lib. The sides alternate, each in a new process.
-Ours is the command, and its figures come from the run's metrics.jsonl.
+The peers need environments of their own with pyarrow, and PyG's must have pyg-lib. The sides alternate, each
+in a new process. FOLDER keeps the graphs for the next time, and gets the results as speed.json.
+speed/rows.py says what each row measures.
 """
 
 import argparse
 import json
-import statistics
+import os
+import platform
+import re
+import shutil
 import sys
-import tempfile
-import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-import numpy as np
-from benchmark_scale import COMMAND, generated_tables
+import psutil
 from measure import measure
+from speed import results
+from speed.graphs import Graphs
+from speed.rows import TUNED, Rows
+from speed.runner import Runner
 
-import lgcn_dist
-from lgcn_dist.graph.manifest import PreparedGraph
-from lgcn_dist.graph.reader import GraphAccess, GraphReader
-from lgcn_dist.sampling.bfs import Bounds, bfs
-from lgcn_dist.storage import Location
-
-ALLOCATOR = ("env", "MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=100000000000")
-BATCH = 1024
-WORKLOADS = {  # work, model, width, fanouts, the peer's steps
-    "lgcn": ("train", "lgcn", 128, "15,10", 12),
-    "gcn": ("train", "gcn", 128, "15,10", 30),
-    "sage": ("train", "sage", 128, "15,10", 30),
-    "gcn-deep": ("train", "gcn", 256, "15,10,5", 5),
-    "sage-deep": ("train", "sage", 256, "15,10,5", 5),
-    "sampling": ("sample", "gcn", 128, "15,10", 50),
+ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "100000000000"}
+_PACKAGES = {
+    "lgcn_dist": ("torch", "numba", "ray"),
+    "DGL": ("dgl", "torch"),
+    "PyG": ("torch_geometric", "pyg_lib", "torch"),
 }
-# The same model and the same work in a step as the peers'.
-PLAIN = {
-    "model": {"dropout": 0.5, "input_dropout": 0, "node_dropout": 0, "norm": "none", "residual": False},
-    "sampler": {"batch_size": BATCH, "max_nodes": None},
-    "train": {
-        "averaging": 0,
-        "consistency": 0,
-        "weight_decay": 0,
-        "eval_every": 10**9,
-        "checkpoint_every": 10**9,
-    },
+_VERSIONS = (
+    "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]), sep=', ')"
+)
+_COMMON = ("torch._dynamo", "speed.peers.training", "speed.peers.inference")  # optimisers import the first
+_IMPORTS = {
+    "lgcn_dist": ("speed.our_calls", "speed.selection"),
+    "DGL": ("dgl", *_COMMON),
+    "PyG": ("pyg_lib", "torch_geometric.nn", *_COMMON),
 }
 
 
-def reader_of(graph):
-    return closing(GraphReader(GraphAccess(graph, "benchmark", [range(len(graph.manifest.shards))], 0)))
+def parse():
+    def program(name):
+        return os.path.abspath(shutil.which(name) or parser.error(f"{name} is not a program"))
 
-
-def write_arrays(graph, folder):
-    """The prepared graph, as the peers load it."""
-    folder.mkdir(exist_ok=True)
-    with reader_of(graph) as reader:
-        edges, x, y = reader.read(
-            ["neighbors", "numbers", "label"], np.arange(graph.manifest.nodes, dtype=np.int32)
-        )
-    for name, array in {"indptr": edges.offsets, "indices": edges.values, "x": x, "y": y}.items():
-        np.save(folder / name, array if name == "x" else array.astype(np.int64))
-
-
-def our_training(data, model, width, fanouts, steps):
-    """Seconds a step, after the first ten."""
-    model = {"name": model, "hidden_channels": width, "conv_channels": width, "degree_features": False}
-    model["num_layers"] = 1 if model["name"] == "lgcn" else len(fanouts.split(","))
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(
-            json.dumps(PLAIN | {"data": data, "model": PLAIN["model"] | model})
-        )
-        settings = f"sampler.fanout={fanouts}", f"train.steps={10 + 4 * steps}", f"output={folder}/run"
-        measured = measure(*COMMAND, "train", f"{folder}/config.json", *settings)
-        first, *_, last = map(json.loads, Path(folder, "run", "metrics.jsonl").read_text().splitlines())
-    return (last["elapsed"] - first["elapsed"]) / (last["step"] - first["step"]), measured.memory
-
-
-def our_sampling(graph, fanouts, steps):
-    """Seconds for a million edges."""
-    bounds, order = Bounds(list(map(int, fanouts.split(",")))), np.random.permutation(graph.manifest.nodes)
-    batches = order[: len(order) // BATCH * BATCH].astype(np.int32).reshape(-1, BATCH)[:steps]
-    with reader_of(graph) as reader:
-        for key in (0, 1):  # the first round maps the pages, as the peers' loading does
-            began = time.perf_counter()
-            edges = sum(len(bfs(reader, seeds, bounds, key).indices) for seeds in batches)
-    return 1e6 * (time.perf_counter() - began) / edges, None
-
-
-def cell(rounds):
-    times, memory = [1000 * seconds for seconds, _ in rounds], rounds[0][1]
-    return f"{statistics.median(times):.1f} ({min(times):.1f}–{max(times):.1f})" + (
-        f", {memory:.1f} GB" if memory else ""
-    )
-
-
-def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--dgl-python", required=True)
-    parser.add_argument("--pyg-python", required=True)
-    parser.add_argument("--nodes", type=int, default=1_000_000)
-    parser.add_argument("--edges", type=int, default=15_000_000)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    args = parser.parse_args()
-    tables = generated_tables(args.folder, args.nodes, args.edges)
-    data = {
-        "nodes": f"{tables}/nodes.parquet",
-        "edges": f"{tables}/edges.parquet",
-        "store": f"{tables}/graphs",
+    add = parser.add_argument
+    add("folder", type=Path)
+    add("--dgl-python", type=program, required=True)
+    add("--pyg-python", type=program, required=True)
+    add("--data", type=Path, default=os.environ.get("LGCN_DATA", "../shared/data"), help="of the real graphs")
+    add("--nodes", type=int, default=1_000_000)
+    add("--edges", type=int, default=15_000_000)
+    add("--rounds", type=int, default=3)
+    add("--seconds", type=float, default=1, help="scales the time spent on repeated steps")
+    add("--score", type=float, default=0.9, help="the validation accuracy of to-score")
+    add("--only", nargs="+", metavar="ROW", help="names of rows, or `kernels`")
+    add("--plot", type=Path, help="an SVG or PNG file for the ratios")
+    return parser.parse_args()
+
+
+def machine(pythons):
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
+    cores, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory().total / 2**30
+    return {"Hardware": f"{cores} cores of {names[0]}, {memory:.0f} GiB"} | {
+        name: measure(python, "-c", _VERSIONS, *_PACKAGES[name]).stdout.strip()
+        for name, python in pythons.items()
     }
-    graph = PreparedGraph.find(Location.of(lgcn_dist.prepare(data=data)["graph"]))
-    write_arrays(graph, arrays := Path(tables, "arrays"))
 
-    def peer(library, prefix, work, *rest):
-        python, script = getattr(args, f"{library}_python"), Path(__file__).with_name("speed_peers.py")
-        measured = measure(*prefix, python, "-W", "ignore", script, library, work, arrays, *rest)
-        return float(measured.stdout.split()[-1]), measured.memory
 
-    peers = [(library, prefix) for prefix in ((), ALLOCATOR) for library in ("dgl", "pyg")]
+def measure_row(row, rounds):
+    timings = {name: [] for name in row.sides}
+    for _ in range(rounds):
+        for name, side in row.sides.items():
+            timings[name].append(side())
+    return results.record_of(row, timings)
+
+
+def print_kernels(rates):
+    print("\n| Kernel | Rate | This machine | Share |\n|---|---|---|---|")
+    for name, rate, unit, limit in map(dict.values, rates):
+        print(f"| {name} | {rate:.1f} {unit} | {limit:.1f} {unit} | {rate / limit:.0%} |")
+
+
+def main(args, cleanup):
+    def runner(name, **variables):
+        return cleanup.enter_context(closing(Runner(pythons[name], _IMPORTS[name], **variables)))
+
+    (folder := args.folder.resolve()).mkdir(parents=True, exist_ok=True)
+    pythons = {"lgcn_dist": sys.executable, "DGL": args.dgl_python, "PyG": args.pyg_python}
+    own, graphs = runner("lgcn_dist"), Graphs(folder, args.data.resolve(), args.nodes, args.edges)
+    peers = {
+        name + ending: runner(name, DGLBACKEND="pytorch", **variables)
+        for name in ("DGL", "PyG")
+        for ending, variables in {"": {}, TUNED: ALLOCATOR}.items()
+    }
+    rows = Rows(graphs, own, peers, args.seconds, args.score).all()
+    chosen = args.only or [*rows, "kernels"]
+    if unknown := set(chosen) - {*rows, "kernels"}:
+        sys.exit(f"No such row: {', '.join(sorted(unknown))}. There are: {', '.join(rows)}, kernels.")
+
+    found = {"machine": machine(pythons), "nodes": args.nodes, "edges": args.edges, "rows": {}}
+    cleanup.callback(lambda: (folder / "speed.json").write_text(json.dumps(found, indent=1)))
+    print(*(f"{name}: {text}" for name, text in found["machine"].items()), sep="\n")
+    print(f"\nGenerated graphs have {args.nodes:,} nodes and {args.edges:,} edges. Rounds: {args.rounds}.")
     print(
-        "| ms | lgcn_dist | DGL | PyG | DGL, allocator | PyG, allocator | Ratio | With allocator |\n"
-        + "|---" * 8
-        + "|"
+        f"Cells: median (least–most), peak memory without/with mapped files.\n\n{results.HEADER}", flush=True
     )
-    for name in args.only:
-        work, *rest = WORKLOADS[name]
-        found = [[] for _ in range(1 + len(peers))]
-        for _ in range(args.rounds):
-            found[0].append(our_training(data, *rest) if work == "train" else our_sampling(graph, *rest[2:]))
-            for rounds, (library, prefix) in zip(found[1:], peers, strict=True):
-                rounds.append(peer(library, prefix, work, *rest))
-        ours, *theirs = (statistics.median(seconds for seconds, _ in rounds) for rounds in found)
-        ratios = (f"{min(some) / ours:.1f}×" for some in (theirs[:2], theirs))
-        print(f"| {' | '.join([name, *map(cell, found), *ratios])} |", flush=True)
+    for name in (name for name in chosen if name in rows):
+        if not graphs.is_present(rows[name].graph):
+            print(f"Left out {name}: {args.data} has no {rows[name].graph}", file=sys.stderr)
+            continue
+        found["rows"][name] = measure_row(rows[name], args.rounds)
+        print(results.line_of(found["rows"][name]), flush=True)
+    if "kernels" in chosen:
+        found["kernels"], _ = own.call("kernels:rates", seconds=args.seconds / 4)
+        print_kernels(found["kernels"])
+    if args.plot:
+        results.plot(found["rows"].values(), args.plot)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with ExitStack() as stack:
+        main(parse(), stack)

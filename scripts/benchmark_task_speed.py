@@ -7,21 +7,17 @@ The tables stay in FOLDER for the next time. `cluster.*` settings go to all thre
 
 import argparse
 import os
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from measure import measure
+from generated import kept_tables, random_trees
+from measure import COMMAND, measure
 
 from lgcn_dist.datasets.synthetic import SyntheticGraph
-from lgcn_dist.tables.predictions import vectors
 
-COMMAND = (sys.executable, "-m", "lgcn_dist")
-NODES, TOP_K_NODES, EDGES_OF_A_NODE = 1_000_000, 100_000, 5
-GRAPHS, NODES_OF_A_GRAPH = 100_000, 20
+EDGES_OF_A_NODE = 5
 LABELS = 32
 
 LARGE = ("data.nodes=large/nodes.parquet", "data.edges=large/edges.parquet")
@@ -55,30 +51,6 @@ def one_graph(nodes: int) -> dict[str, pa.Table]:
     }
 
 
-def many_graphs() -> dict[str, pa.Table]:
-    """Random trees, each labelled by the sign of one feature's sum."""
-    random, ids = np.random.default_rng(0), np.arange(GRAPHS * NODES_OF_A_GRAPH)
-    graphs, places = np.divmod(ids, NODES_OF_A_GRAPH)
-    features, children = random.standard_normal((len(ids), 16), np.float32), ids[places > 0]
-    parents = children - 1 - random.integers(places[children])
-    edge_features = vectors(random.standard_normal((len(children), 4), np.float32))
-    return {
-        "nodes": pa.table({"id": ids, "graph_id": graphs, "features": vectors(features)}),
-        "edges": pa.table({"src": parents, "dst": children, "edge_features": edge_features}),
-        "graphs": pa.table({"graph_id": np.arange(GRAPHS), "label": np.bincount(graphs, features[:, 0]) > 0}),
-    }
-
-
-def write_tables() -> None:
-    makers = {"large": lambda: one_graph(NODES), "small": lambda: one_graph(TOP_K_NODES), "many": many_graphs}
-    for folder, make in makers.items():
-        if not os.path.exists(folder):
-            partial = tempfile.mkdtemp(dir=".")
-            for name, table in make().items():
-                pq.write_table(table, f"{partial}/{name}.parquet", row_group_size=1 << 17)
-            os.rename(partial, folder)
-
-
 def children_cpu_seconds() -> float:
     times = os.times()
     return times.children_user + times.children_system
@@ -95,10 +67,13 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("settings", nargs="*")
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--nodes", type=int, default=1_000_000)
     args = parser.parse_intermixed_args()
-    args.folder.mkdir(parents=True, exist_ok=True)
-    os.chdir(args.folder)
-    write_tables()
+    (folder := args.folder / f"tasks-{args.nodes}").mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    kept_tables("large", lambda: one_graph(args.nodes))
+    kept_tables("small", lambda: one_graph(args.nodes // 10))
+    kept_tables("many", lambda: random_trees(args.nodes // 10))
 
     cluster = [setting for setting in args.settings if setting.startswith("cluster.")]
     print("| Task | prepare | train | predict | Peak memory, GB |\n|---|---|---|---|---|")

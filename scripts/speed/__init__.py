@@ -1,0 +1,1 @@
+"""The parts of benchmark_speed.py. `peers` and `work` run in the peers' environments too."""

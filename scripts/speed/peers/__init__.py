@@ -1,0 +1,1 @@
+"""What an expert would write with DGL or PyG. Nothing here imports lgcn_dist."""
