@@ -10,14 +10,30 @@ from torch import Tensor
 
 from lgcn_dist.ops.csr import Csr, array_of, new_tensor, runs_compiled
 from lgcn_dist.ops.gpu import runs_triton
-from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, kernel
-from lgcn_dist.ops.simd import LANES, add, equal, greater, load, prefetch, registers, splat, store, where
+from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, helper, kernel
+from lgcn_dist.ops.simd import (
+    LANES,
+    add,
+    equal,
+    greater,
+    load,
+    prefetch,
+    registers,
+    splat,
+    store,
+    unless,
+    where,
+)
 from lgcn_dist.ops.threads import over_columns, over_rows
 
-_PADDING = -1  # in place of a neighbour's slot in its row
 _AHEAD = 12
 _CHUNK_ELEMENTS = 1 << 24
 _MAX_TRITON_K = 32  # a GPU thread holds 2k values in its registers
+
+
+@helper
+def _upcoming(indices: np.ndarray, entry: int) -> int:
+    return int(indices[np.uint64(min(entry + _AHEAD, len(indices) - 1))])
 
 
 @functools.cache
@@ -33,99 +49,91 @@ def _forward_kernel(k: int) -> Callable[..., None]:
         x_src: FloatRows,
         x_dst: FloatRows,
         grid: Out[Floats],
-        slots: Out[Int32s],
     ) -> None:
-        width = x_src.shape[1]
-        top, top_slots = registers(np.float32(0), k), registers(np.int32(0), k)
+        width, top = x_src.shape[1], registers(np.float32(0), k)
         for row in range(start, stop):
             first, degree = indptr[row], indptr[row + 1] - indptr[row]
             for channel in range(0, width, LANES):
                 lanes = width - channel
                 for rank in range(k):  # the zeros that fill up a short row are there from the start
                     top[rank] = splat(np.float32(0 if rank < k - degree else -np.inf))
-                    top_slots[rank] = splat(np.int32(_PADDING))
 
                 for entry in range(first, first + degree):
-                    prefetch(x_src, indices[min(entry + _AHEAD, len(indices) - 1)] * width + channel)
-                    values = load(x_src, indices[entry] * width + channel, lanes)
-                    carried, carried_slot = values, splat(np.int32(entry - first))
+                    prefetch(x_src, _upcoming(indices, entry) * width + channel)
+                    entering = values = load(x_src, indices[np.uint64(entry)] * width + channel, lanes)
                     for rank in range(k):  # an insertion into 16 descending lists at once
-                        held, held_slot = top[rank], top_slots[rank]
-                        displaced = greater(values, held)
-                        top[rank] = where(displaced, carried, held)
-                        top_slots[rank] = where(displaced, carried_slot, held_slot)
-                        carried = where(displaced, held, carried)
-                        carried_slot = where(displaced, held_slot, carried_slot)
+                        held = top[rank]
+                        top[rank] = where(greater(entering, held), entering, held)
+                        entering = where(greater(values, held), held, values)
 
                 own = row * (k + 1) * width + channel
                 store(grid, own, lanes, load(x_dst, row * width + channel, lanes))
                 for rank in range(k):
                     store(grid, own + (rank + 1) * width, lanes, top[rank])
-                if len(slots):
-                    for rank in range(k):
-                        store(slots, (row * k + rank) * width + channel, lanes, top_slots[rank])
 
     return forward
 
 
 @functools.cache
 def _backward_kernel(k: int) -> Callable[..., None]:
+    """Each neighbour looks its value up in the grid, which is cheaper than to record where values came from."""
+
     @kernel
     def backward(
         start: int,
         stop: int,
         indptr: Int64s,
         indices: Int32s,
-        slots: Int32s,
+        x_src: FloatRows,
+        grid: Floats,
         grad: Floats,
         out: Out[FloatRows],
     ) -> None:
-        width = out.shape[1]
-        grads, chosen = registers(np.float32(0), k), registers(np.int32(0), k)
+        width, zero, claimed = out.shape[1], splat(np.float32(0)), splat(np.float32(np.nan))
+        top, grads = registers(np.float32(0), k), registers(np.float32(0), k)
         for row in range(len(indptr) - 1):
             first, degree = indptr[row], indptr[row + 1] - indptr[row]
-            place, grad_place = row * k * width, (row * (k + 1) + 1) * width
-            if degree >= k:  # visiting the k chosen values is then cheaper than visiting the neighbours
-                for rank in range(k):
-                    # Unsigned indices spare numba's test for negative ones.
-                    at, grad_at = np.uint64(place + rank * width), np.uint64(grad_place + rank * width)
-                    for column in range(np.uint64(start), np.uint64(stop)):
-                        if slots[at + column] != _PADDING:
-                            source = np.uint32(indices[np.uint64(first + slots[at + column])])
-                            out[source, column] += grad[grad_at + column]
-                continue
             for channel in range(start, stop, LANES):
-                lanes = stop - channel
+                lanes, place = stop - channel, (row * (k + 1) + 1) * width + channel
                 for rank in range(k):
-                    chosen[rank] = load(slots, place + rank * width + channel, lanes)
-                    grads[rank] = load(grad, grad_place + rank * width + channel, lanes)
-                for slot in range(degree):
-                    prefetch(out, indices[min(first + slot + _AHEAD, len(indices) - 1)] * width + channel)
-                    share = splat(np.float32(0))
-                    for rank in range(k):
-                        share = where(equal(chosen[rank], splat(np.int32(slot))), grads[rank], share)
-                    target = indices[first + slot] * width + channel
-                    store(out, target, lanes, add(load(out, target, lanes), share))
+                    prefetch(grid, place + (rank + k + 1) * width)
+                    prefetch(grad, place + (rank + k + 1) * width)
+                    top[rank] = load(grid, place + rank * width, lanes)
+                    grads[rank] = load(grad, place + rank * width, lanes)
+                for rank in range(k if degree < k else 0):  # the first k - degree zeros are no neighbour's
+                    earlier = rank - (k - degree)
+                    before = load(grid, place + earlier * width, lanes) if earlier >= 0 else claimed
+                    top[rank] = where(unless(equal(top[rank], zero), equal(before, zero)), claimed, top[rank])
+
+                for entry in range(first, first + degree):
+                    upcoming, source = _upcoming(indices, entry), indices[np.uint64(entry)] * width + channel
+                    prefetch(x_src, upcoming * width + channel)
+                    prefetch(out, upcoming * width + channel)
+                    values, share, matched = load(x_src, source, lanes), zero, greater(zero, zero)
+                    for rank in range(k):  # equal values lie together, and a neighbour claims the first left
+                        matches = equal(values, top[rank])
+                        is_own, matched = unless(matches, matched), matches
+                        share = where(is_own, grads[rank], share)
+                        top[rank] = where(is_own, claimed, top[rank])
+                    store(out, source, lanes, add(load(out, source, lanes), share))
 
     return backward
 
 
-def _cpu_forward(x_src: Tensor, x_dst: Tensor, csr: Csr, k: int, needs_grad: bool) -> tuple[Tensor, Tensor]:
+def _cpu_forward(x_src: Tensor, x_dst: Tensor, csr: Csr, k: int, _needs_grad: bool) -> tuple[Tensor, ...]:
     rows, width = x_dst.shape
     grid = new_tensor((rows, k + 1, width))
-    slots = new_tensor((rows * k * width if needs_grad else 0,), np.int32)
     inputs = [array_of(tensor) for tensor in (*csr, x_src, x_dst)]
-    over_rows(_forward_kernel(k), inputs[0], width, *inputs, grid.view(-1).numpy(), slots.numpy())
-    return grid, slots
+    over_rows(_forward_kernel(k), inputs[0], width * k // 4, *inputs, grid.view(-1).numpy())
+    return grid, x_src, grid
 
 
-def _cpu_backward(csr: Csr, slots: Tensor, grad: Tensor, num_src: int) -> Tensor:
+def _cpu_backward(csr: Csr, x_src: Tensor, grid: Tensor, grad: Tensor, num_src: int) -> Tensor:
     k, width = grad.shape[1] - 1, grad.shape[2]
-    grad_src = new_tensor((num_src, width)).numpy()
-    grad_src.fill(0)
-    args = (*map(array_of, csr), slots.numpy(), array_of(grad).reshape(-1), grad_src)
-    over_columns(_backward_kernel(k), width, len(grad) * k, *args)
-    return torch.from_numpy(grad_src)
+    grad_src = new_tensor((num_src, width)).zero_()
+    args = (*map(array_of, (*csr, x_src, grid.flatten(), grad.flatten())), grad_src.numpy())
+    over_columns(_backward_kernel(k), width, (len(csr.indices) + len(grad)) * k // 2, *args)
+    return grad_src
 
 
 class _Select(torch.autograd.Function):
@@ -138,8 +146,8 @@ class _Select(torch.autograd.Function):
             from lgcn_dist.ops.gpu import select
 
             forward, ctx.backward_pass = select.forward, select.backward
-        grid, choices = forward(x_src, x_dst, csr, k, needs_grad)
-        ctx.save_for_backward(choices)
+        grid, *saved = forward(x_src, x_dst, csr, k, needs_grad)
+        ctx.save_for_backward(*saved)
         ctx.csr, ctx.num_src = csr, len(x_src)
         return grid
 

@@ -93,12 +93,18 @@ def greater(_: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def equal(_: Any, left: Any, right: Any) -> Any:
-    """For integers."""
-
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.icmp_signed("==", *args)
+        return builder.fcmp_ordered("==", *args)
 
     return _Vector(types.boolean)(left, right), emit
+
+
+@intrinsic
+def unless(_: Any, mask: Any, exception: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.and_(args[0], builder.not_(args[1]))
+
+    return mask(mask, exception), emit
 
 
 @intrinsic
