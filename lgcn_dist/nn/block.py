@@ -75,8 +75,8 @@ class Block:
         """Neighbours ÷ neighbours kept, which gives a sum over a sample the scale of the whole sum."""
         return self.dst_count / self.csr.indptr.diff().clamp(min=1)
 
-    def _per_edge(self, per_row: Tensor, src_degree: Tensor | None = None) -> Tensor:
-        values = edge_weights(self.csr, per_row, src_degree)
+    def _per_edge(self, per_row: Tensor, per_source: Tensor | None = None) -> Tensor:
+        values = edge_weights(self.csr, per_row, per_source)
         return values if self.edge_weight is None else values.mul_(self.edge_weight)
 
     @cached_property
@@ -88,7 +88,7 @@ class Block:
             return Csr(indptr[: self.num_dst + 1], indices[:entries]), weights[:entries]
         degree, own = self.dst_degree + 1, self.dst_rows
         own = torch.arange(self.num_dst, dtype=torch.int32, device=degree.device) if own is None else own
-        weights = self._per_edge(degree.rsqrt() * self.sample_scale, self.src_degree)
+        weights = self._per_edge(degree.rsqrt() * self.sample_scale, (self.src_degree + 1).rsqrt_())
         return with_self_loops(self.csr, weights, own, degree.reciprocal())
 
     @cached_property

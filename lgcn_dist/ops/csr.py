@@ -17,7 +17,7 @@ class Csr(NamedTuple):
 
     @property
     def num_rows(self) -> int:
-        return len(self.indptr) - 1
+        return self.indptr.shape[0] - 1
 
     def row_of_entries(self) -> Tensor:
         return torch.repeat_interleave(self.indptr.diff(), output_size=len(self.indices))
@@ -25,13 +25,14 @@ class Csr(NamedTuple):
 
 def runs_compiled(x: Tensor) -> bool:
     """Whether the numba kernels take `x`. What neither they nor Triton's take goes to plain torch."""
-    return x.device.type == "cpu" and x.dtype != torch.float64
+    return x.is_cpu and x.dtype != torch.float64
 
 
 def array_of(x: Tensor) -> np.ndarray:
     """The memory of `x` for a kernel; floats of any width are read as float32."""
-    x = x.detach()
-    return (x.float() if x.is_floating_point() else x).contiguous().numpy()
+    if x.dtype.is_floating_point and x.dtype != torch.float32:
+        x = x.float()
+    return x.contiguous().numpy(force=True)
 
 
 def new_tensor(shape: Sequence[int], dtype: DTypeLike = np.float32) -> Tensor:

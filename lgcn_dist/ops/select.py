@@ -76,7 +76,7 @@ def _forward_kernel(k: int) -> Callable[..., None]:
 
 @functools.cache
 def _backward_kernel(k: int) -> Callable[..., None]:
-    """Each neighbour looks its value up in the grid, which is cheaper than to record where values came from."""
+    """Each neighbour looks its value up in the grid, which is cheaper than recording each value's source."""
 
     @kernel
     def backward(

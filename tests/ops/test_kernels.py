@@ -108,11 +108,13 @@ def test_a_sum_of_products_has_the_same_bits_on_any_threads(monkeypatch, two_thr
     assert all(map(torch.equal, *found))
 
 
-@pytest.mark.parametrize("degrees", [None, torch.arange(9.0)])
-def test_edge_weights_equal_the_plain_version(degrees):
+@pytest.mark.parametrize("of_columns", [None, torch.arange(9.0)])
+def test_edge_weights_equal_the_plain_version(of_columns):
     csr = Csr(torch.tensor([0, 3, 3, 4]), torch.tensor([8, 0, 8, 2], dtype=torch.int32))
     of_rows = torch.tensor([2.0, 5, 7])
-    torch.testing.assert_close(edge_weights(csr, of_rows, degrees), edge_weights_plain(csr, of_rows, degrees))
+    torch.testing.assert_close(
+        edge_weights(csr, of_rows, of_columns), edge_weights_plain(csr, of_rows, of_columns)
+    )
 
 
 def test_dropout_keeps_the_mean_and_masks_the_gradient_alike(two_threads):
