@@ -31,7 +31,7 @@ class _Weights(nn.Module):
 class GATLayer(Layer):
     """PyG's `GATConv` with self-loops, from (nodes, channels) to the same. The heads share the channels."""
 
-    rows_per_edge = 3  # in plain torch
+    rows_per_edge = 4  # in plain torch
 
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__()
