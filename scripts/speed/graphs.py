@@ -34,10 +34,10 @@ def _random_nodes(count):
 
 class Graphs:
     def __init__(self, folder, data, nodes, edges):
-        self._folder, self._data, self._nodes, self._edges = folder, data, nodes, edges
+        self._folder, self.data, self._nodes, self._edges = folder, data, nodes, edges
 
     def is_present(self, name):
-        return name not in REAL or (self._data / name).exists()
+        return name not in REAL or (self.data / name).exists()
 
     @cached_property
     def with_splits(self):
@@ -47,8 +47,11 @@ class Graphs:
     def tiny(self):
         return generated_tables(self._folder, *_TINY)
 
-    def original(self, name):
-        return self.with_splits if name == "skewed" else self._data / name
+    def for_scoring(self, name):
+        """A real graph is copied, since its prepared form is kept beside its tables."""
+        if name == "skewed":
+            return self.with_splits
+        return kept_tables(self._folder / f"tables-{name}", lambda: _read(self.data / name))
 
     def for_training(self, name):
         def make():
@@ -71,8 +74,8 @@ class Graphs:
         return random_trees(self._nodes // _NODES_FOR_A_TREE)
 
     def _amazon_photo(self):
-        return _read(self._data / "amazon_photo")
+        return _read(self.data / "amazon_photo")
 
     def _cnr_2000(self):
-        tables = _read(self._data / "cnr_2000")
+        tables = _read(self.data / "cnr_2000")
         return tables | {"nodes": _random_nodes(len(tables["nodes"]))}

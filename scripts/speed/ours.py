@@ -6,7 +6,7 @@ import tempfile
 from contextlib import contextmanager
 from functools import cache
 
-from measure import COMMAND, logged_steps, measure
+from measure import COMMAND, logged_steps, measure, table_settings
 
 from speed.runner import Timing
 from speed.work import DROPOUT, FRAMED, HEADS, LEARNING_RATE, MOST_VALIDATIONS, STEPS_OF_A_VALIDATION, K
@@ -24,14 +24,6 @@ def _run(*arguments, cores=None):
         except SystemExit as error:
             log.seek(0)
             raise SystemExit(f"{log.read()}{error}") from None
-
-
-def _inputs(tables, work=None):
-    names = ("nodes", "edges", *["graphs"] * (tables / "graphs.parquet").exists())
-    given = [f"data.{name}={tables}/{name}.parquet" for name in names]
-    if work:
-        given += [f"task={work.task}", *["data.columns.edge_features=[]"] * (work.model != "mpnn")]
-    return given
 
 
 def _settings(tables, work):
@@ -61,7 +53,9 @@ def _settings(tables, work):
         "train": train | {"eval_every": _NEVER, "checkpoint_every": _NEVER},
         "cluster": {"device": "cpu"},
     }
-    return _inputs(tables, work) + [
+    data = [*table_settings(tables), f"task={work.task}"]
+    data += ["data.columns.edge_features=[]"] * (work.model != "mpnn")
+    return data + [
         f"{section}.{key}={value}" for section, values in sections.items() for key, value in values.items()
     ]
 
@@ -118,8 +112,8 @@ def to_score(tables, tiny, work, score):
 
 
 def with_defaults(tables):
-    _compile_kernels(*_inputs(tables))
-    return _whole(*_inputs(tables))
+    _compile_kernels(*table_settings(tables))
+    return _whole(*table_settings(tables))
 
 
 def help_page():

@@ -135,18 +135,18 @@ class Rows:
         return Row("One worker on Ray, against in process", "ms a step", sides, 1 / 1.15)
 
     def _cora(self):
-        tables = self._graphs.original("cora")
+        tables = self._graphs.data / "cora"
         sides = {"lgcn_dist": partial(ours.with_defaults, tables)}
         sides["PyG"] = partial(self._peers["PyG"].time_script, "peers.plain_gcn", tables)
         return Row("Cora with defaults, against a plain GCN script", "s", sides, 1, graph="cora")
 
-    def _bf16(self, work):
+    def _bf16(self, work, graph):
         def side(precision):
-            tables, steps = self._graphs.with_splits, self._steps(_STEPS)
+            tables, steps = self._graphs.for_scoring(graph), self._steps(_STEPS)
             return ours.step(tables, work, steps, f"train.precision={precision}")
 
         sides = {precision: partial(side, precision) for precision in ("bf16", "fp32")}
-        return Row("LGCN in bf16, against our fp32", "ms a step", sides)
+        return Row(f"LGCN in bf16 against our fp32{_GRAPHS[graph]}", "ms a step", sides, graph=graph)
 
     def all(self):
         lgcn, gcn, sage = Work("lgcn"), Work("gcn"), Work("sage")
@@ -180,5 +180,6 @@ class Rows:
             "ray": self._ray(lgcn),
             "help": Row("`--help`", "s", {"lgcn_dist": ours.help_page}, limit=0.3),
             "cora": self._cora(),
-            "bf16": self._bf16(lgcn),
+            "bf16": self._bf16(lgcn, "skewed"),
+            "bf16-small": self._bf16(lgcn, "amazon_photo"),
         }
