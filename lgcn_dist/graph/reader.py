@@ -14,7 +14,7 @@ from lgcn_dist.graph.arrays import map_array
 from lgcn_dist.graph.manifest import PreparedGraph, View, in_view
 from lgcn_dist.graph.shard import Shard
 from lgcn_dist.handles import Handle
-from lgcn_dist.ops.rows import Column, Draw, Pick, Ragged, as_floats, gather, group_by, offsets_of
+from lgcn_dist.ops.rows import Column, Draw, Pick, Ragged, as_floats, gather, group_by, offsets_of, scatter
 from lgcn_dist.storage.scratch import Scratch
 from lgcn_dist.tables.ids import keys_of, read_ids, search_keys
 from lgcn_dist.tables.values import given_back
@@ -187,7 +187,7 @@ class GraphReader:
         return [server for host, server in enumerate(self._access.servers) if host != self._access.here]
 
     def write_state(self, state: State, nodes: np.ndarray, rows: np.ndarray) -> None:
-        self.state(state)[nodes - self.host_nodes.start] = rows
+        scatter(rows, nodes - np.int32(self.host_nodes.start), self.state(state))
 
     def state(self, state: State) -> np.ndarray:
         """The writable rows of this host's nodes, shared with the job's other processes here."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from lgcn_dist.ops.csr import Csr
 from lgcn_dist.ops.edge_weights import edge_weights
 from lgcn_dist.ops.self_loops import with_self_loops
-from lgcn_dist.ops.spmm import first_rows
+from lgcn_dist.ops.spmm import take_rows
 from lgcn_dist.ops.stored_rows import StoredRows
 
 
@@ -61,10 +61,7 @@ class Block:
 
     def destinations(self, x: Tensor | StoredRows) -> Tensor:
         """Their rows among those of the sources."""
-        if self.dst_rows is None:
-            return first_rows(x, self.num_dst)
-        assert isinstance(x, Tensor)
-        return x.index_select(0, self.dst_rows)
+        return take_rows(x, self.num_dst if self.dst_rows is None else self.dst_rows)
 
     @cached_property
     def edge_index(self) -> Tensor:
@@ -75,8 +72,8 @@ class Block:
         """Neighbours ÷ neighbours kept, which gives a sum over a sample the scale of the whole sum."""
         return self.dst_count / self.csr.indptr.diff().clamp(min=1)
 
-    def _per_edge(self, per_row: Tensor, per_source: Tensor | None = None) -> Tensor:
-        values = edge_weights(self.csr, per_row, per_source)
+    def _per_edge(self, per_row: Tensor, src_degree: Tensor | None = None) -> Tensor:
+        values = edge_weights(self.csr, per_row, src_degree)
         return values if self.edge_weight is None else values.mul_(self.edge_weight)
 
     @cached_property
@@ -88,7 +85,7 @@ class Block:
             return Csr(indptr[: self.num_dst + 1], indices[:entries]), weights[:entries]
         degree, own = self.dst_degree + 1, self.dst_rows
         own = torch.arange(self.num_dst, dtype=torch.int32, device=degree.device) if own is None else own
-        weights = self._per_edge(degree.rsqrt() * self.sample_scale, (self.src_degree + 1).rsqrt_())
+        weights = self._per_edge(degree.rsqrt() * self.sample_scale, self.src_degree)
         return with_self_loops(self.csr, weights, own, degree.reciprocal())
 
     @cached_property

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lgcn_dist.nn.block import Block
 from lgcn_dist.nn.features import Dropout, Features
-from lgcn_dist.ops.spmm import first_rows
+from lgcn_dist.ops.spmm import take_rows
 from lgcn_dist.ops.stored_rows import StoredRows
 
 
@@ -52,9 +52,12 @@ class ProjectingLayer(Layer):
     def transform(self, aggregated: Aggregated) -> Tensor:
         raise NotImplementedError
 
+    def widens(self, x: Tensor | StoredRows) -> bool:
+        return x.shape[1] <= self.out_channels
+
     def aggregates_first(self, x: Tensor | StoredRows, block: Block) -> bool:
         """A sampled block has far fewer destinations to multiply than sources."""
-        return 2 * block.num_dst < x.shape[0] or x.shape[1] <= self.out_channels
+        return 2 * block.num_dst < x.shape[0] or self.widens(x)
 
     def forward(self, x: Features | Aggregated, edge_index: Tensor | Block) -> Tensor:
         if isinstance(x, Aggregated):
@@ -76,6 +79,7 @@ def as_block(edge_index: Tensor | Block, x: Features | Aggregated) -> Block:
 class PassOutput(NamedTuple):
     rows: Tensor  # what the next layer aggregates or, from the last pass, the network's output
     embedding: Tensor | None  # the input of the last stage, from the pass that reaches it
+    is_projected: bool = True  # or else the next layer multiplies after it has aggregated
 
 
 class Network(nn.Module):
@@ -89,6 +93,11 @@ class Network(nn.Module):
     def depth(self) -> int:
         return len(self._layer_places)
 
+    @property
+    def opens_with_layer(self) -> bool:
+        """Whether nothing but noise comes between the features and the first aggregation."""
+        return self._layer_places[:1] == [1] and isinstance(self.stages[0], Dropout)
+
     def layer(self, hop: int) -> Layer:
         layer = self.stages[self._layer_places[hop]]
         assert isinstance(layer, Layer)
@@ -101,11 +110,10 @@ class Network(nn.Module):
 
     def read_ahead(self, x: StoredRows, blocks: Sequence[Block]) -> Tensor | Aggregated:
         """The input for `forward`, with as much of the work done as needs neither weights nor noise."""
-        noise, first = self.stages[0], self.stages[1]
-        is_noiseless = isinstance(noise, Dropout) and noise.is_idle
-        if is_noiseless and isinstance(first, ProjectingLayer) and first.aggregates_first(x, blocks[0]):
+        is_direct, first = self.opens_with_layer and self.stages[0].is_idle, self.stages[1]
+        if is_direct and isinstance(first, ProjectingLayer) and first.aggregates_first(x, blocks[0]):
             return first.aggregate(x, blocks[0])
-        return first_rows(x, x.shape[0])
+        return take_rows(x, x.shape[0])
 
     def forward(
         self, x: Features | Aggregated, edge_index: Tensor | Sequence[Block], *head_inputs: Tensor
@@ -122,9 +130,15 @@ class Network(nn.Module):
         """Layer-wise inference from the features up to the first aggregation."""
         return self._run_rowwise(0, x)
 
-    def later_pass(self, hop: int, x_src: Tensor, x_dst: Tensor, block: Block) -> PassOutput:
+    def later_pass(self, hop: int, x: Tensor | StoredRows, block: Block, is_projected: bool) -> PassOutput:
         """From aggregation number `hop`, counted from 0, up to the next."""
-        return self._run_rowwise(self._layer_places[hop] + 1, self.layer(hop).propagate(x_src, x_dst, block))
+        layer = self.layer(hop)
+        if isinstance(layer, ProjectingLayer) and not is_projected:
+            out = layer.transform(layer.aggregate(x, block))
+        else:
+            assert isinstance(x, Tensor)
+            out = layer.propagate(x, block.destinations(x), block)
+        return self._run_rowwise(self._layer_places[hop] + 1, out)
 
     def _run_rowwise(self, start: int, x: Features) -> PassOutput:
         embedding = None
@@ -132,6 +146,8 @@ class Network(nn.Module):
             stage = self.stages[place]
             if place == len(self.stages) - 1 and place > 1 and isinstance(x, Tensor):
                 embedding = x
+            if isinstance(stage, ProjectingLayer) and isinstance(x, Tensor) and stage.widens(x):
+                return PassOutput(x, embedding, is_projected=False)
             if isinstance(stage, Layer):
                 return PassOutput(stage.project(x), embedding)
             x = stage(x)

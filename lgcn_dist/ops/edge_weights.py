@@ -9,23 +9,25 @@ from lgcn_dist.ops.jit import Floats, Int32s, Int64s, Out, kernel
 
 
 @kernel
-def _products(indptr: Int64s, indices: Int32s, of_rows: Floats, of_columns: Floats, out: Out[Floats]) -> None:
+def _products(indptr: Int64s, indices: Int32s, of_rows: Floats, degrees: Floats, out: Out[Floats]) -> None:
+    for entry in range(len(out)):
+        out[entry] = degrees[np.uint32(indices[entry])] if len(degrees) else np.float32(0)
+    for entry in range(len(out)):  # on its own, this loop is vectorised
+        out[entry] = np.float32(1) / np.sqrt(out[entry] + np.float32(1))
     for row in range(len(of_rows)):
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            out[entry] = of_rows[row] * (
-                of_columns[np.uint32(indices[entry])] if len(of_columns) else np.float32(1)
-            )
+            out[entry] *= of_rows[row]
 
 
-def edge_weights_plain(csr: Csr, of_rows: Tensor, of_columns: Tensor | None) -> Tensor:
+def edge_weights_plain(csr: Csr, of_rows: Tensor, degrees: Tensor | None) -> Tensor:
     weights = of_rows.repeat_interleave(csr.indptr.diff(), output_size=len(csr.indices))
-    return weights if of_columns is None else weights * of_columns.index_select(0, csr.indices)
+    return weights if degrees is None else weights / degrees.index_select(0, csr.indices).add_(1).sqrt_()
 
 
-def edge_weights(csr: Csr, of_rows: Tensor, of_columns: Tensor | None = None) -> Tensor:
-    """Neither factor gets a gradient."""
+def edge_weights(csr: Csr, of_rows: Tensor, degrees: Tensor | None = None) -> Tensor:
+    """`of_rows[row]` ÷ √(`degrees[column]` + 1). Neither gets a gradient."""
     if not runs_compiled(of_rows):
-        return edge_weights_plain(csr, of_rows, of_columns)
+        return edge_weights_plain(csr, of_rows, degrees)
     out = new_tensor(csr.indices.shape)
-    _products(*map(array_of, (*csr, of_rows, torch.empty(0) if of_columns is None else of_columns, out)))
+    _products(*map(array_of, (*csr, of_rows, torch.empty(0) if degrees is None else degrees, out)))
     return out

@@ -138,6 +138,12 @@ def _as_bytes(array: np.ndarray) -> np.ndarray:
     return array.reshape(len(array), math.prod(array.shape[1:])).view(np.uint8)
 
 
+def scatter(rows: np.ndarray, places: np.ndarray, target: np.ndarray) -> None:
+    """`target[places] = rows`, without the GIL."""
+    source = _as_bytes(np.ascontiguousarray(rows, target.dtype))
+    _copy_rows(source, np.arange(len(rows), dtype=np.int32), places, _as_bytes(target))
+
+
 def gather(picks: Sequence[Pick], names: np.ndarray, draw: Draw | None = None) -> Column:
     """Assembles one row for each of `names`. A row's draw depends on its name alone, not on its source."""
     sample = picks[0].column

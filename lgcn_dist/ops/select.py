@@ -141,6 +141,7 @@ class _Select(torch.autograd.Function):
     def forward(
         ctx: Any, x_src: Tensor, x_dst: Tensor, csr: Csr, k: int, needs_grad: bool, in_triton: bool
     ) -> Tensor:
+        forward: Callable[..., tuple[Tensor, ...]]
         forward, ctx.backward_pass = _cpu_forward, _cpu_backward
         if in_triton:
             from lgcn_dist.ops.gpu import select

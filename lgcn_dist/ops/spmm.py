@@ -48,11 +48,9 @@ def _forward_kernel(vectors: int, is_stored: bool) -> Callable[..., None]:
                 for vector in range(vectors):
                     sums[vector] = splat(np.float32(0))
                 for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-                    now, soon = np.uint32(indices[entry]), np.uint32(indices[min(entry + _AHEAD, last)])
-                    source = channel + (starts[now] if is_stored else now * width)
-                    if is_stored:
-                        prefetch(starts, indices[min(entry + _AHEAD + _AHEAD, last)])
-                    upcoming = channel + (starts[soon] if is_stored else soon * width)
+                    soon = min(entry + _AHEAD, last)
+                    source = channel + (starts[entry] if is_stored else indices[entry] * width)
+                    upcoming = channel + (starts[soon] if is_stored else indices[soon] * width)
                     for vector in range(vectors + 1):  # a row need not begin where a cache line does
                         prefetch(x, upcoming + min(vector * LANES, end - 1))
                     for vector in range(vectors):
@@ -92,7 +90,10 @@ def _backward(
 def _cpu_forward(csr: Csr, weights: Tensor, x: Tensor | StoredRows) -> Tensor:
     width, inputs = x.shape[1], [array_of(tensor) for tensor in (*csr, weights)]
     if isinstance(x, StoredRows):
-        forward, rows = _forward_kernel(_VECTORS[-1], True), (x.shards[0], x.starts, x.shift, x.scale)
+        forward, rows = (
+            _forward_kernel(_VECTORS[-1], True),
+            (x.shards[0], x.starts(inputs[1]), x.shift, x.scale),
+        )
     else:
         vectors = next((count for count in _VECTORS if count * LANES >= width), _VECTORS[-1])
         forward, rows = _forward_kernel(vectors, False), (array_of(x), *_UNSTORED)
@@ -142,7 +143,9 @@ def spmm(csr: Csr, weights: Tensor, x: Tensor | StoredRows) -> Tensor:
     return _Spmm.apply(csr, weights, x) if runs_compiled(x) or runs_triton(x) else spmm_plain(csr, weights, x)
 
 
-def first_rows(x: Tensor | StoredRows, count: int) -> Tensor:
+def take_rows(x: Tensor | StoredRows, rows: int | Tensor) -> Tensor:
+    """The first so many rows, or those with these numbers."""
     if isinstance(x, Tensor):
-        return x[:count]
-    return spmm(Csr(torch.arange(count + 1), torch.arange(count, dtype=torch.int32)), torch.ones(count), x)
+        return x[:rows] if isinstance(rows, int) else x.index_select(0, rows)
+    rows = torch.arange(rows, dtype=torch.int32) if isinstance(rows, int) else rows
+    return spmm(Csr(torch.arange(len(rows) + 1), rows), torch.ones(len(rows)), x)

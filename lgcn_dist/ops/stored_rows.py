@@ -5,7 +5,6 @@ Most rows of a sub-graph lie at its rim and are read once, so gathering them fir
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -13,34 +12,33 @@ from lgcn_dist.ops.jit import Int32s, Int64s, kernel
 
 
 @kernel
-def _starts_of(nodes: Int32s, bounds: Int64s, origins: Int64s, width: int) -> np.ndarray:
-    starts, shard = np.empty(len(nodes), np.int64), 0
-    for index in range(len(nodes)):
-        node = nodes[index]
-        if not bounds[shard] <= node < bounds[shard + 1]:  # neighbours are mostly in one shard
+def _starts(indices: Int32s, nodes: Int32s, bounds: Int64s, origins: Int64s, width: int) -> np.ndarray:
+    starts, low, high, origin = np.empty(len(indices), np.int64), 0, 0, 0
+    for entry in range(len(indices)):
+        node = nodes[np.uint32(indices[entry])] if len(nodes) else indices[entry]
+        if not low <= node < high:  # neighbours are mostly in one shard
             shard = np.searchsorted(bounds, node, "right") - 1
-        starts[index] = origins[shard] + (node - bounds[shard]) * width
+            low, high, origin = bounds[shard], bounds[shard + 1], origins[shard]
+        starts[entry] = origin + (node - low) * width
     return starts
 
 
 @dataclass(frozen=True)
 class StoredRows:
-    """Stands for the matrix (rows - shift) * scale, in which a missing value is 0."""
+    """Stands for the matrix (rows[nodes] - shift) * scale, in which a missing value is 0."""
 
-    shards: Sequence[np.ndarray]  # float32 matrices, which this keeps mapped
-    starts: np.ndarray  # of each row, in floats from the start of the first shard
+    shards: Sequence[np.ndarray]  # float32 matrices, whose rows are numbered one after another
     shift: np.ndarray
     scale: np.ndarray
-
-    @classmethod
-    def of(
-        cls, shards: Sequence[np.ndarray], nodes: np.ndarray, shift: np.ndarray, scale: np.ndarray
-    ) -> Self:
-        """`nodes` count the rows of one shard after another."""
-        bounds = np.cumsum([0, *map(len, shards)])
-        origins = np.array([shard.ctypes.data - shards[0].ctypes.data for shard in shards]) // 4
-        return cls(shards, _starts_of(nodes, bounds, origins, len(scale)), shift, scale)
+    nodes: np.ndarray | None = None  # None for all
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.starts), len(self.scale)
+        return sum(map(len, self.shards)) if self.nodes is None else len(self.nodes), len(self.scale)
+
+    def starts(self, indices: np.ndarray) -> np.ndarray:
+        """Where these rows of the matrix lie, in floats from the start of the first shard."""
+        bounds = np.cumsum([0, *map(len, self.shards)])
+        origins = np.array([shard.ctypes.data - self.shards[0].ctypes.data for shard in self.shards]) // 4
+        nodes = indices[:0] if self.nodes is None else self.nodes
+        return _starts(indices, nodes, bounds, origins, len(self.scale))

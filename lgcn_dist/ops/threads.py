@@ -7,10 +7,11 @@ fight them for the cores. Kernels release the GIL and take a range instead. No r
 import ctypes
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +21,8 @@ _ELEMENTS_PER_SPARE = 1 << 21  # one that has to be woken
 _PIECES_PER_THREAD = 4
 _COLUMN_STEP = 32  # cores fetch cache lines in pairs, so narrower ranges would share them
 
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 _Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # GNU's, LLVM's and Intel's runtimes all export these. Looking through torch finds the one that it links.
 _openmp = ctypes.CDLL(torch._C.__file__)
@@ -57,6 +60,22 @@ def work_alone() -> None:
     """Keeps the calling thread, and no other, from starting OpenMP threads of its own."""
     torch.get_num_threads()  # a thread's first call would overwrite the setting
     _openmp.omp_set_num_threads(1)
+
+
+def side_by_side(work: Callable[[_In], _Out], items: Iterable[_In], most_threads: int) -> Iterator[_Out]:
+    """`map`, with torch's threads taking an item each. The work between kernels is then parallel too."""
+    items, threads = iter(items), min(most_threads, torch.get_num_threads())
+    first = list(itertools.islice(items, threads))
+    if threads < 2 or len(first) < threads:
+        yield from map(work, itertools.chain(first, items))
+        return
+    with ThreadPoolExecutor(threads, "lgcn-chunk", work_alone) as pool:
+        running = deque(pool.submit(work, item) for item in first)
+        for item in items:
+            running.append(pool.submit(work, item))
+            yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 def _threads_for(elements: int) -> int:

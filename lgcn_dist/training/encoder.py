@@ -99,7 +99,7 @@ class Encoder:
         self.hot = HotRows(graph, self._encode, 8 + self.row_bytes + 16 * flags, budget, self.device)
         return self.hot
 
-    def in_place(self, graph: GraphReader, nodes: np.ndarray) -> StoredRows | None:
+    def in_place(self, graph: GraphReader, nodes: np.ndarray | None = None) -> StoredRows | None:
         """The same numbers as `read(...).x`, where scaling the stored ones is all that it takes."""
         model, is_here = self._card.model, self.device.type == "cpu" and graph.holds_all and not self.hot
         adds_columns = (
@@ -110,7 +110,7 @@ class Encoder:
         shards = [shard for shard in graph.mapped("numbers") if isinstance(shard, np.ndarray)]
         if not shards or shards[0].dtype != np.float32:
             return None
-        return StoredRows.of(shards, nodes, self._shift, self._scale)
+        return StoredRows(shards, self._shift, self._scale, nodes)
 
     def read(
         self, graph: GraphReader, nodes: np.ndarray, taken: np.ndarray | None = None, features: bool = True

@@ -12,7 +12,7 @@ from lgcn_dist.ops.dropout import dropout
 from lgcn_dist.ops.edge_weights import edge_weights, edge_weights_plain
 from lgcn_dist.ops.random import permute
 from lgcn_dist.ops.self_loops import with_self_loops
-from lgcn_dist.ops.spmm import first_rows, spmm, spmm_plain
+from lgcn_dist.ops.spmm import take_rows, spmm, spmm_plain
 from lgcn_dist.ops.stored_rows import StoredRows
 from lgcn_dist.ops.threads import over_columns, over_tiles, sharing_cores, work_alone
 
@@ -43,14 +43,14 @@ def test_rows_read_in_their_shards_give_the_bits_of_gathered_ones(width):
     )
     matrix[random.random(matrix.shape) < 0.1] = np.nan
     nodes = random.permutation(90)[:60].astype(np.int32)
-    stored = StoredRows.of([part.copy() for part in np.split(matrix, [0, 20, 20, 70])], nodes, shift, scale)
+    stored = StoredRows([part.copy() for part in np.split(matrix, [0, 20, 20, 70])], shift, scale, nodes)
     gathered = torch.from_numpy(np.nan_to_num((matrix[nodes] - shift) * scale))
     csr = Csr(
         torch.tensor([0, 0, 70, 71, 200]), torch.from_numpy(random.integers(60, size=200, dtype=np.int32))
     )
     weights = torch.from_numpy(random.random(200, np.float32))
     assert torch.equal(spmm(csr, weights, stored), spmm(csr, weights, gathered))
-    assert torch.equal(first_rows(stored, 45), gathered[:45])
+    assert torch.equal(take_rows(stored, 45), gathered[:45])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["our kernel", "torch"])
@@ -108,13 +108,11 @@ def test_a_sum_of_products_has_the_same_bits_on_any_threads(monkeypatch, two_thr
     assert all(map(torch.equal, *found))
 
 
-@pytest.mark.parametrize("of_columns", [None, torch.arange(9.0)])
-def test_edge_weights_equal_the_plain_version(of_columns):
+@pytest.mark.parametrize("degrees", [None, torch.arange(9.0)])
+def test_edge_weights_equal_the_plain_version(degrees):
     csr = Csr(torch.tensor([0, 3, 3, 4]), torch.tensor([8, 0, 8, 2], dtype=torch.int32))
     of_rows = torch.tensor([2.0, 5, 7])
-    torch.testing.assert_close(
-        edge_weights(csr, of_rows, of_columns), edge_weights_plain(csr, of_rows, of_columns)
-    )
+    torch.testing.assert_close(edge_weights(csr, of_rows, degrees), edge_weights_plain(csr, of_rows, degrees))
 
 
 def test_dropout_keeps_the_mean_and_masks_the_gradient_alike(two_threads):
