@@ -37,7 +37,7 @@ class GATLayer(Layer):
         super().__init__()
         if channels % heads:
             raise ValueError(f"channels ({channels}) must be a multiple of heads ({heads})")
-        self.conv = _Weights(channels, heads)
+        self.conv, self.rows_per_node = _Weights(channels, heads), heads
 
     def propagate(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:
         att_src, att_dst = self.conv.att_src[0], self.conv.att_dst[0]

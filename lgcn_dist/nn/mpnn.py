@@ -6,7 +6,6 @@ each edge grows with the width, where that of Gilmer et al.'s edge networks grow
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from lgcn_dist.nn.block import Block
@@ -32,7 +31,6 @@ class _Weights(nn.Module):
             _Linear(channels, channels), nn.ReLU(inplace=True), _Linear(channels, channels)
         )
         self.lin = nn.Linear(edge_channels, channels) if edge_channels else None
-        self.register_buffer("eps", torch.zeros(1))  # always 0, but stored models have it
 
 
 class MPNNLayer(Layer):

@@ -17,8 +17,7 @@ from torch import Tensor
 from lgcn_dist.ops.csr import Csr, array_of, new_tensor, runs_compiled
 from lgcn_dist.ops.jit import FloatRows, Floats, Int32s, Int64s, Out, helper, kernel
 from lgcn_dist.ops.matmul import affine, multiply_into
-from lgcn_dist.ops.simd import LANES, add, load, multiply_add, prefetch, registers, splat, store
-from lgcn_dist.ops.simd_total import total
+from lgcn_dist.ops.simd import LANES, add, load, multiply_add, prefetch, registers, splat, store, total
 from lgcn_dist.ops.threads import over_columns, over_rows
 
 _SLOPE = 0.2  # of the leaky ReLU

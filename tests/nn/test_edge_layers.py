@@ -64,7 +64,7 @@ def test_outputs_and_gradients_equal_pygs(name, width, count):
     else:
         update = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
         twin = GINEConv(update, edge_dim=count) if count else GINConv(update)
-    twin.load_state_dict(layer.conv.state_dict())
+    twin.load_state_dict(twin.state_dict() | layer.conv.state_dict())  # GINE has a constant too
     plain, exact_x, exact_block = in_float64(layer, x, block)
     expected = with_gradients(twin.double(), exact_x, block.edge_index, exact_block.edge_attr)
     assert_near(with_gradients(plain, exact_x, exact_block), expected, 1e-12)

@@ -12,7 +12,7 @@ from lgcn_dist.ops.dropout import dropout
 from lgcn_dist.ops.edge_weights import edge_weights, edge_weights_plain
 from lgcn_dist.ops.random import permute
 from lgcn_dist.ops.self_loops import with_self_loops
-from lgcn_dist.ops.spmm import take_rows, spmm, spmm_plain
+from lgcn_dist.ops.spmm import spmm, spmm_plain, take_rows
 from lgcn_dist.ops.stored_rows import StoredRows
 from lgcn_dist.ops.threads import over_columns, over_tiles, sharing_cores, work_alone
 

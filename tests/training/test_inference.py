@@ -114,9 +114,17 @@ def test_the_test_reuses_the_rows_of_a_validation_only_while_they_hold(tmp_path,
 
 
 @pytest.mark.parametrize("model", ["gcn", "sage", "lgcn"])
-def test_features_read_in_their_shards_give_the_bits_of_gathered_ones(tmp_path, small_data, monkeypatch, model):
+def test_features_read_in_their_shards_give_the_bits_of_gathered_ones(
+    tmp_path, small_data, monkeypatch, model
+):
     monkeypatch.setattr(inference, "_CHUNK_BYTES", 100_000)
-    model = {"name": model, "residual": False, "degree_features": False, "input_dropout": 0, "node_dropout": 0}
+    model = {
+        "name": model,
+        "residual": False,
+        "degree_features": False,
+        "input_dropout": 0,
+        "node_dropout": 0,
+    }
     settings = small_data, "data.partitions=3", "sampler.fanout=8", "train.steps=5", "cluster.threads=2"
     found, real, results = [], Encoder.in_place, []
 
