@@ -1,6 +1,5 @@
 """A trained model as a plain module, which runs on a whole graph in memory."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from lgcn_dist.nn.block import Block
 from lgcn_dist.storage.commits import StoredFile
 from lgcn_dist.tables.ids import keys_of, read_ids
 from lgcn_dist.tasks.link import DotProduct
+from lgcn_dist.tasks.targets import TARGETS
 from lgcn_dist.training.encoder import features_of_degree
 from lgcn_dist.training.networks import network_of
 from lgcn_dist.training.node_embedding import first_vectors
@@ -43,10 +43,20 @@ class _LearnedVectors(nn.Module):
 
 
 def _require(name: str, values: Tensor | None, rows: int, width: int) -> Tensor:
+    if values is not None and values.dim() == 1:
+        values = values[:, None]
     if values is None or values.shape != (rows, width):
         found = "none" if values is None else tuple(values.shape)
         raise InputError(f"The model takes {name} of shape ({rows}, {width}), and got {found}.")
     return values
+
+
+def _graph_sizes(batch: Tensor | None, x: Tensor) -> Tensor:
+    if batch is None:
+        return torch.tensor([len(x)], device=x.device)
+    if len(batch) != len(x) or (batch.diff() < 0).any():
+        raise InputError("batch must number each node's graph, in ascending order as PyG's loaders do.")
+    return torch.bincount(batch)
 
 
 class TrainedModel(nn.Module):
@@ -62,10 +72,9 @@ class TrainedModel(nn.Module):
         self._card = card = trained.model.card
         self._merges_repeats = trained.record.config.data.repeats == "merge"
         self.classes, self.task = card.classes, card.task
-        self.node_inputs, self.edge_inputs = (
-            Preprocessor(card.preprocessing),
-            Preprocessor(card.edge_preprocessing),
-        )
+        self._target = TARGETS[card.target.kind](card.target, card.classes, []) if card.target else None
+        self.node_inputs = Preprocessor(card.preprocessing)
+        self.edge_inputs = Preprocessor(card.edge_preprocessing)
         with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
             self.network = network_of(card)
         self.network.load_state_dict(safetensors.torch.load(trained.model.weights.network))
@@ -95,17 +104,11 @@ class TrainedModel(nn.Module):
             x = torch.cat([x, features_of_degree(block.dst_count)], 1)
         if self.learned:
             if ids is None or len(ids) != len(x):
-                raise InputError(
-                    "The model has a learned vector for each node. Give ids, one for each row of x."
-                )
+                raise InputError("The model has a learned vector for each node. Give ids for the rows of x.")
             x = torch.cat([x, self.learned(ids)], 1)
-        blocks = [block] * self.network.depth
-        if self.task != "graph":
-            return self._in_units(self.network(x, blocks))
-        batch = edge_index.new_zeros(len(x)) if batch is None else batch
-        if len(batch) != len(x) or (batch.diff() < 0).any():
-            raise InputError("batch must number each node's graph, in ascending order as PyG's loaders do.")
-        return self._in_units(self.network(x, blocks, torch.bincount(batch)))
+        head_inputs = [_graph_sizes(batch, x)] if self.task == "graph" else []
+        output = self.network(x, [block] * self.network.depth, *head_inputs)
+        return self._target.corrected(output) if self._target else output
 
     def score(self, vectors: Tensor, pairs: Tensor) -> Tensor:
         """For task=link: the logit of each column of `pairs`, from the model's output."""
@@ -117,11 +120,9 @@ class TrainedModel(nn.Module):
         card, edges = self._card, edge_index.shape[-1]
         parts = [torch.empty(edges, 0, device=edge_index.device)]
         if width := self.edge_inputs.in_channels - card.weighted:
-            parts.append(
-                _require("edge_attr", attr if attr is None or attr.dim() > 1 else attr[:, None], edges, width)
-            )
+            parts.append(_require("edge_attr", attr, edges, width))
         if card.weighted:
-            parts.append(_require("edge_weight", None if weight is None else weight.reshape(-1, 1), edges, 1))
+            parts.append(_require("edge_weight", weight, edges, 1))
         values = torch.cat(parts, 1)
         if self._merges_repeats:
             Block.from_edge_index(edge_index, nodes)  # checks it before it is worked on
@@ -134,15 +135,3 @@ class TrainedModel(nn.Module):
         takes_attr = card.model.takes_edge_features and values.shape[1]
         attr = self.edge_inputs(values)[:, : values.shape[1]] if takes_attr else None
         return Block.from_edge_index(edge_index, nodes, weight, attr)
-
-    def _in_units(self, output: Tensor) -> Tensor:
-        if (target := self._card.target) is None:
-            return output
-        if target.kind == "regression":
-            values = output[:, 0].double() * target.scale + target.shift
-            return {"plain": torch.positive, "log": torch.exp, "log1p": torch.expm1}[target.transform](values)
-        if target.rare is None:
-            return output
-        return output - math.log(target.rare_weight) * output.new_tensor(
-            [c == target.rare for c in self.classes]
-        )

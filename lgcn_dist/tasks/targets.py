@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
@@ -18,7 +19,7 @@ from lgcn_dist.tables.values import given_back
 from lgcn_dist.tasks.scores import THRESHOLDS, Tally, class_scores, error_scores, label_scores
 from lgcn_dist.tasks.target_card import TargetCard
 
-_TRANSFORMS = {"plain": (np.positive, np.positive), "log": (np.log, np.exp), "log1p": (np.log1p, np.expm1)}
+_LOGARITHMS = {"log": (np.log, torch.exp), "log1p": (np.log1p, torch.expm1)}  # each with its inverse
 _LARGEST_EXPONENT = 300.0
 
 
@@ -36,6 +37,22 @@ class Target(ABC):
 
     def no_output(self) -> Tensor:
         return torch.empty(0, max(1, self._known))
+
+    def corrected(self, output: Tensor) -> Tensor:
+        """Without the weighting or scaling that training used. It works on any device, and has a gradient."""
+        return output
+
+    def confusion(self, stored: Column, output: Tensor) -> Counter[tuple[int, int]]:
+        """By the numbers of the actual class and the predicted one, where each example has one of each."""
+        return Counter()
+
+    @abstractmethod
+    def constant_output(self, counts: Tensor, examples: int) -> Tensor:
+        """The best output for a model that knows only how often each class occurs among so many examples."""
+
+    @abstractmethod
+    def plotted(self, stored: Column, output: Tensor) -> dict[str, np.ndarray]:
+        """One number for each example, as `actual`, and for a quantity `predicted`."""
 
     @abstractmethod
     def encode(self, stored: Column) -> Tensor: ...
@@ -66,14 +83,25 @@ class Classes(Target):
         weight = self._card.rare_weight
         return losses @ torch.where(targets == self._number_of[rare], weight, 1.0) * (1 + 1 / weight) / 2
 
-    def _logits(self, output: Tensor) -> Tensor:
+    def corrected(self, output: Tensor) -> Tensor:
         if self._card.rare is not None:
             output = output.clone()
             output[:, self._number_of[self._card.rare]] -= math.log(self._card.rare_weight)
         return output
 
+    def constant_output(self, counts: Tensor, examples: int) -> Tensor:
+        correction = self.corrected(torch.zeros(1, self._known))
+        return counts.log() - correction
+
+    def confusion(self, stored: Column, output: Tensor) -> Counter[tuple[int, int]]:
+        actual, predicted = self.encode(stored), self.corrected(output).argmax(1)
+        return Counter(zip(actual.tolist(), predicted.tolist(), strict=True))
+
+    def plotted(self, stored: Column, output: Tensor) -> dict[str, np.ndarray]:
+        return {"actual": self._numbers[stored]}
+
     def tally(self, stored: Column, output: Tensor) -> Tally:
-        targets, logits = self.encode(stored), self._logits(output)
+        targets, logits = self.encode(stored), self.corrected(output)
         known, actual, predicted = targets < self._known, targets.numpy(), logits.argmax(1).numpy()
         groups = (actual, predicted, actual[actual == predicted])
         sums = {
@@ -89,7 +117,7 @@ class Classes(Target):
         return Tally(class_scores, len(actual), sums, ranked)
 
     def columns(self, output: Tensor) -> dict[str, pa.Array]:
-        logits = self._logits(output)
+        logits = self.corrected(output)
         return {
             "prediction": self._classes.take(logits.argmax(1).numpy()),
             "probabilities": vectors(logits.softmax(1).numpy()),
@@ -109,6 +137,12 @@ class MultiLabel(Target):
     def loss_sum(self, output: Tensor, targets: Tensor) -> Tensor:
         return binary_cross_entropy_with_logits(output, targets, reduction="sum")
 
+    def constant_output(self, counts: Tensor, examples: int) -> Tensor:
+        return (counts / max(1, examples)).logit(1e-6)
+
+    def plotted(self, stored: Column, output: Tensor) -> dict[str, np.ndarray]:
+        return {"actual": np.diff(stored[0])}
+
     def tally(self, stored: Column, output: Tensor) -> Tally:
         actual = self._flags(stored)
         chances = np.pad(output.sigmoid().numpy(), ((0, 0), (0, actual.shape[1] - self._known)))
@@ -124,51 +158,51 @@ class MultiLabel(Target):
                 for threshold in THRESHOLDS
             ]
         )
-        own, losses = (
-            self._card.threshold,
-            binary_cross_entropy_with_logits(output, self.encode(stored), reduction="none"),
-        )
+        own = self._card.threshold
         sums = {
             "counts": by_threshold[THRESHOLDS.index(own)],
             "by_threshold": by_threshold,
-            "loss": _total(losses),
+            "loss": _total(binary_cross_entropy_with_logits(output, self.encode(stored), reduction="none")),
         }
         return Tally(partial(label_scores, threshold=own), len(actual), sums)
 
     def columns(self, output: Tensor) -> dict[str, pa.Array]:
         chances = output.sigmoid().numpy()
         applies = chances > self._card.threshold
-        offsets, labels = (
-            offsets_of(applies.sum(axis=1)).astype(np.int32),
-            self._classes.take(applies.nonzero()[1]),
-        )
-        return {
-            "prediction": pa.ListArray.from_arrays(offsets, labels),
-            "probabilities": vectors(chances),
-        }
+        offsets = offsets_of(applies.sum(axis=1)).astype(np.int32)
+        labels = self._classes.take(applies.nonzero()[1])
+        return {"prediction": pa.ListArray.from_arrays(offsets, labels), "probabilities": vectors(chances)}
 
 
 class Regression(Target):
     def encode(self, stored: Column) -> Tensor:
         card, labels = self._card, np.asarray(stored)
-        if card.transform != "plain":
-            labels = np.where(labels > 0, labels, card.least)
-        scaled = (_TRANSFORMS[card.transform][0](labels) - card.shift) / card.scale
-        return torch.from_numpy(scaled.astype(np.float32))
+        if card.transform in _LOGARITHMS:
+            logarithm, _ = _LOGARITHMS[card.transform]
+            labels = logarithm(np.where(labels > 0, labels, card.least))
+        return torch.from_numpy(((labels - card.shift) / card.scale).astype(np.float32))
 
-    def _in_units(self, output: Tensor) -> np.ndarray:
+    def corrected(self, output: Tensor) -> Tensor:
         card = self._card
-        values = output[:, 0].double().numpy() * card.scale + card.shift
-        return _TRANSFORMS[card.transform][1](
-            values if card.transform == "plain" else values.clip(max=_LARGEST_EXPONENT)
-        )
+        values = output[:, 0].double() * card.scale + card.shift
+        if card.transform not in _LOGARITHMS:
+            return values
+        _, inverse = _LOGARITHMS[card.transform]
+        return inverse(values.clamp(max=_LARGEST_EXPONENT))
+
+    def constant_output(self, counts: Tensor, examples: int) -> Tensor:
+        return torch.zeros(1)
+
+    def plotted(self, stored: Column, output: Tensor) -> dict[str, np.ndarray]:
+        return {"actual": np.asarray(stored), "predicted": self.corrected(output).numpy()}
 
     def loss_sum(self, output: Tensor, targets: Tensor) -> Tensor:
         return (output[:, 0] - targets).square().sum()
 
     def tally(self, stored: Column, output: Tensor) -> Tally:
+        errors = self.corrected(output).numpy() - stored
         # Without a typical label taken off, the squares of large ones would drown their variation.
-        errors, centred = self._in_units(output) - stored, stored - self._in_units(torch.zeros(1, 1))
+        centred = stored - self.corrected(torch.zeros(1, 1)).numpy()
         sums = {
             "squared": errors @ errors,
             "absolute": np.abs(errors).sum(),
@@ -178,7 +212,7 @@ class Regression(Target):
         return Tally(error_scores, len(errors), sums)
 
     def columns(self, output: Tensor) -> dict[str, pa.Array]:
-        return {"prediction": pa.array(self._in_units(output))}
+        return {"prediction": pa.array(self.corrected(output).numpy())}
 
 
 TARGETS: dict[str, type[Target]] = {"classes": Classes, "multilabel": MultiLabel, "regression": Regression}
