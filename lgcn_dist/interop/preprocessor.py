@@ -4,15 +4,23 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import Tensor, nn
 
 from lgcn_dist.errors import InputError
 from lgcn_dist.interop.frames import as_table
-from lgcn_dist.tables.features import read_categories
-from lgcn_dist.tables.values import doubles
+from lgcn_dist.tables.discovery import spelling_of
+from lgcn_dist.tables.features import origins_of, read_categories, read_numbers
+from lgcn_dist.tables.problems import BadRows, raise_problems
+from lgcn_dist.tables.values import codes_of
 from lgcn_dist.training.model_card import Preprocessing
+
+
+def _column(table: pa.Table, name: str) -> pa.Array:
+    if (own := spelling_of(name, table.column_names, "The table")) is None:
+        raise InputError(f"The table has no column '{name}', which the model was trained on.")
+    values = table[own].combine_chunks()
+    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
 
 
 class Preprocessor(nn.Module):
@@ -23,17 +31,15 @@ class Preprocessor(nn.Module):
         self._fitted = fitted
         self.in_channels = len(fitted.scale) + len(fitted.vocabularies)
         # Not buffers: `model.float()` would round a shift such as a Unix time.
-        self._shift, self._scale = (
-            torch.tensor(part, dtype=torch.float64) for part in (fitted.shift, fitted.scale)
-        )
+        self._shift = torch.tensor(fitted.shift, dtype=torch.float64)
+        self._scale = torch.tensor(fitted.scale, dtype=torch.float64)
 
     def forward(self, x: Tensor) -> Tensor:
         fitted = self._fitted
         numbers, codes = x.split([len(fitted.scale), len(fitted.vocabularies)], dim=1)
         missing = numbers.isnan()
-        scaled = (
-            ((numbers - self._shift.to(x.device)) * self._scale.to(x.device)).float().masked_fill(missing, 0)
-        )
+        shift, scale = self._shift.to(x.device), self._scale.to(x.device)
+        scaled = ((numbers - shift) * scale).float().masked_fill(missing, 0)
         if fitted.by_row:
             totals = scaled.abs().sum(1, keepdim=True)
             scaled = scaled / totals.masked_fill(totals == 0, 1)
@@ -45,20 +51,19 @@ class Preprocessor(nn.Module):
 
     def matrix_of(self, source: Any) -> Tensor:
         """From a table or frame with the model's columns. float64, which keeps large numbers exact."""
-        table = as_table(source, "The table")
-        numbers, codes, vocabularies = [np.empty((len(table), 0))], [], iter(self._fitted.vocabularies)
-        for name, kind, width, _ in self._fitted.columns:
-            if name not in table.column_names:
-                raise InputError(f"The table has no column '{name}', which the model was trained on.")
-            values = table[name].combine_chunks()
-            values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-            if kind == "category":
-                known = pa.array(next(vocabularies), pa.large_string())
-                codes.append(pc.index_in(read_categories(values, name), known).fill_null(-1).to_numpy())
-                continue
-            if kind == "vector":
-                if (pc.list_value_length(values).fill_null(0).to_numpy() != width).any():
-                    raise InputError(f"Each vector in the column '{name}' must have {width} numbers.")
-                values = values.flatten()
-            numbers.append(doubles(values).to_numpy(zero_copy_only=False).reshape(len(table), width))
-        return torch.from_numpy(np.column_stack([*numbers, *codes]))
+        table, layout = as_table(source, "The table"), self._fitted.columns
+        if not layout:
+            return torch.empty(len(table), 0, dtype=torch.float64)
+        columns = {column.name: _column(table, column.name) for column in layout}
+        categories = [column.name for column in layout if column.kind == "category"]
+        try:
+            numbers = read_numbers(columns, layout, np.inf) + origins_of(layout)
+            codes = [
+                codes_of(read_categories(columns[name], name), known)
+                for name, known in zip(categories, self._fitted.vocabularies, strict=True)
+            ]
+        except BadRows as bad:
+            raise_problems([bad.problem("The table", 0)])
+        except pa.ArrowException as error:
+            raise InputError(f"The table's columns have other types than in training: {error}") from None
+        return torch.from_numpy(np.column_stack([numbers, *codes]))

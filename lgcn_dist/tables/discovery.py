@@ -1,9 +1,9 @@
-"""The files behind a path, folder, glob or list."""
+"""The files behind a path, folder, glob or list, and the names of their columns."""
 
 import glob
 import posixpath
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from urllib.parse import unquote
 
 from lgcn_dist.errors import InputError
@@ -77,6 +77,16 @@ def find_files(urls: Sequence[str], setting: str, allow_incomplete: bool) -> lis
 def refuse_repeated_names(file: Location, names: Sequence[str]) -> None:
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{file} has two columns named '{twice[0]}'. Rename or drop one.")
+
+
+def spelling_of(name: str, present: Collection[str], table: object) -> str | None:
+    """A table's spelling of a column's name, which matches in any letter case."""
+    if name in present:
+        return name
+    alike = [own for own in present if own.strip().casefold() == name.casefold()]
+    if len(alike) > 1:
+        raise InputError(f"{table}: '{name}' could be any of {alike}. Name one in data.columns.")
+    return alike[0] if alike else None
 
 
 def folder_values(file: Location) -> dict[str, str | None]:

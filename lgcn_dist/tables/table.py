@@ -15,7 +15,7 @@ from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import checksum, file_checksum
-from lgcn_dist.tables.discovery import find_files, folder_values, refuse_repeated_names
+from lgcn_dist.tables.discovery import find_files, folder_values, refuse_repeated_names, spelling_of
 from lgcn_dist.tables.problems import listing
 from lgcn_dist.tables.text.file import TextFile, check_reading, odd_ids, settle_forms
 from lgcn_dist.tables.text.forms import ID_NUMBERS
@@ -70,12 +70,7 @@ class TableFile:
 
     def find(self, name: str) -> str | None:
         """The file's spelling of a column name."""
-        if name in self.stored or name in self.constants:
-            return name
-        alike = [own for own in self.types if own.strip().casefold() == name.casefold()]
-        if len(alike) > 1:
-            raise InputError(f"{self.location}: '{name}' could be any of {alike}. Name one in data.columns.")
-        return alike[0] if alike else None
+        return name if name in self.stored else spelling_of(name, self.types, self.location)
 
     def batches(self, groups: range, names: list[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         if self.text:
@@ -156,7 +151,7 @@ class Table:
         self, urls: Sequence[str], setting: str, allow_incomplete: bool, store: str | None = None
     ) -> None:
         """What is learnt of text files is kept in `store`, or else in the user's cache."""
-        self.setting = setting
+        self.urls, self.setting = urls, setting
         self.locations = find_files(urls, setting, allow_incomplete)
         self._stamps = self._stamp()
         self._name_columns: set[str] = set()

@@ -1,7 +1,7 @@
 """Ids, labels and categories in one form each, whatever type a file gave them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -74,6 +74,11 @@ def bytes_of(text: pa.Array) -> Ragged:
     _, offsets, content = text.buffers()
     bounds = np.frombuffer(offsets or bytes(8), np.int64)[text.offset : text.offset + len(text) + 1]
     return Ragged(bounds - bounds[0], np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]])
+
+
+def codes_of(values: pa.Array, known: Sequence[object]) -> np.ndarray:
+    """Each value's place among the known ones, or -1."""
+    return pc.index_in(values, pa.array(known, values.type)).fill_null(-1).to_numpy()
 
 
 def doubles(values: pa.Array) -> pa.Array:

@@ -66,6 +66,19 @@ def test_mixed_columns_edge_values_and_a_logarithmic_target(scaling, tmp_path):
         model.features(tables["nodes"].drop_columns("kind"))
 
 
+def test_features_are_read_as_in_training_with_dates_and_in_any_letter_case(tmp_path):
+    nodes, edges = make_tables()
+    nodes = with_column(nodes, "Joined", pa.array(np.datetime64("2024-01-01") + np.arange(300)))
+    nodes = with_column(nodes, "seen", pa.array(np.datetime64("2024-01-01T08:00:00") + 999 * np.arange(300)))
+    settings = {"data.columns.features": ["features", "joined", "seen"]}
+    model, predictions = trained(tmp_path, {"nodes": nodes, "edges": edges}, settings)
+    assert_close(model(model.features(nodes), edge_index_of(edges)).softmax(1), predictions["probabilities"])
+    with pytest.raises(InputError, match="ragged vectors, whose length is not 8, in 300 rows"):
+        model.features(with_column(nodes, "features", vector_column(np.ones((300, 7)))))
+    with pytest.raises(InputError, match="other types"):
+        model.features(with_column(nodes, "features", np.ones(300)))
+
+
 def test_links_with_learned_vectors_also_for_new_nodes(tmp_path):
     edges = link_tables()["edges"].select(["src", "dst"])
     later = pa.concat_tables([edges, pa.table({"src": [200], "dst": [0]})])

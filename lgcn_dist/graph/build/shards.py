@@ -20,6 +20,7 @@ from lgcn_dist.graph.manifest import TRAINING_EXAMPLES, Label, ShardInfo, in_vie
 from lgcn_dist.graph.sparse import to_dense, to_sparse
 from lgcn_dist.ops.rows import Column, Ragged, as_floats, offsets_of
 from lgcn_dist.tables.splits import TRAIN
+from lgcn_dist.tables.values import codes_of
 
 
 @dataclass(frozen=True)
@@ -34,21 +35,13 @@ class Findings:
     bounds: np.ndarray  # of the shards
 
 
-def _codes(values: pa.Array, known: Sequence[Any]) -> np.ndarray:
-    return pc.index_in(values, pa.array(known, values.type)).fill_null(-1).to_numpy()
-
-
 def _stored_labels(labels: pa.Array, classes: Sequence[Label]) -> Column:
     if pa.types.is_large_list(labels.type):
-        return Ragged(
-            offsets_of(pc.list_value_length(labels).fill_null(0).to_numpy()),
-            _codes(labels.flatten(), classes),
-        )
-    return (
-        labels.to_numpy(zero_copy_only=False)
-        if pa.types.is_floating(labels.type)
-        else _codes(labels, classes)
-    )
+        lengths = pc.list_value_length(labels).fill_null(0).to_numpy()
+        return Ragged(offsets_of(lengths), codes_of(labels.flatten(), classes))
+    if pa.types.is_floating(labels.type):
+        return labels.to_numpy(zero_copy_only=False)
+    return codes_of(labels, classes)
 
 
 def _dense_type(plan: Plan) -> type[np.floating]:
@@ -76,9 +69,8 @@ def _node_columns(plan: Plan, nodes: pa.RecordBatch, found: Findings) -> dict[st
         columns["numbers"] = _stored_numbers(nodes["numbers"], plan, found.sparse)
     if schema.categories:
         pairs = zip(schema.categories, found.vocabularies, strict=True)
-        columns["categories"] = np.stack(
-            [_codes(nodes[f"category:{name}"], known) for name, known in pairs], 1
-        )
+        codes = [codes_of(nodes[f"category:{name}"], known) for name, known in pairs]
+        columns["categories"] = np.stack(codes, 1)
     return columns
 
 
@@ -88,9 +80,8 @@ def deal_bucket(builder: Builder, bucket: int, found: Findings) -> bool:
     edges, shards = _columns(read_section(plan.file("rows", bucket)), plan), None
     if plan.partitions > 1:
         numbers = node_numbers(builder, found.nodes.count)
-        shards = np.searchsorted(found.bounds[1:], numbers[ranks.start : ranks.stop], "right").astype(
-            np.int32
-        )
+        own = numbers[ranks.start : ranks.stop]
+        shards = np.searchsorted(found.bounds[1:], own, "right").astype(np.int32)
         # A row's neighbours stay in the order of their ranks, so sums are the same for any number of shards.
         edges = {
             name: Ragged(offsets, numbers[values] if values.dtype == np.int32 else values)
