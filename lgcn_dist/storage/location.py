@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any, Self
 
 import fsspec
@@ -33,6 +34,11 @@ def redact(text: str) -> str:
 
 def as_json(value: Any) -> bytes:
     return json.dumps(value, indent=1).encode() + b"\n"
+
+
+def draft_prefix(name: str) -> str:
+    """How the name of a local file begins until it is whole. A killed writer leaves it so."""
+    return f".{name}~"
 
 
 def _retrying(url: str | os.PathLike[str]) -> dict[str, Any]:
@@ -67,14 +73,16 @@ class Location:
         return posixpath.basename(self.path)
 
     @property
+    def parent(self) -> "Location":
+        return Location(self.fs, posixpath.dirname(self.path))
+
+    @property
     def is_local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
 
     def contains(self, other: "Location") -> bool:
         if self.is_local and other.is_local:
-            return os.path.join(os.path.realpath(other.path), "").startswith(
-                os.path.join(os.path.realpath(self.path), "")
-            )
+            return Path(os.path.realpath(other.path)).is_relative_to(os.path.realpath(self.path))
         return f"{other}/".startswith(f"{str(self).rstrip('/')}/")
 
     @contextmanager
@@ -84,10 +92,8 @@ class Location:
             yield
         except Exception as error:
             if isinstance(error, OSError) and error.errno in DISK_IS_FULL:
-                advice = (
-                    f"Cannot write {self}: the disk is full. Free some space, and run the same command again."
-                )
-                raise OSError(error.errno, advice) from error
+                fix = "Free some space, and run the same command again."
+                raise OSError(error.errno, f"Cannot write {self}: the disk is full. {fix}") from error
             if type(error).__module__ != "botocore.exceptions":
                 raise
             raise OSError(redact(f"Cannot reach {self}: {error}")) from error
@@ -132,7 +138,7 @@ class Location:
                     raise
                 upload.commit()
                 return
-            draft = Location(self.fs, self._draft_prefix + uuid.uuid4().hex)
+            draft = self.parent / (draft_prefix(self.name) + uuid.uuid4().hex)
             try:
                 with draft.open("wb") as file:
                     yield file
@@ -144,14 +150,11 @@ class Location:
                 draft.remove()
                 raise
 
-    @property
-    def _draft_prefix(self) -> str:
-        return posixpath.join(posixpath.dirname(self.path), f".{self.name}~")
-
     def remove_drafts(self) -> None:
         """What other writers of this file have not finished. One that is still at it will fail."""
-        for path in glob.glob(glob.escape(self._draft_prefix) + "*") if self.is_local else ():
-            Location(self.fs, path).remove()
+        for name in self.parent.names() if self.is_local else ():
+            if name.startswith(draft_prefix(self.name)):
+                (self.parent / name).remove()
 
     def write_bytes(self, content: bytes, *, durable: bool = True) -> None:
         if self.is_local:

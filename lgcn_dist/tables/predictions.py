@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
+from lgcn_dist.storage.location import draft_prefix
 from lgcn_dist.tables.pairs import Pairs
 
 _MANIFEST, _SUCCESS = "_manifest.json", "_SUCCESS"
@@ -51,7 +52,7 @@ class PredictionFolder:
         if name in (_MANIFEST, _SUCCESS):
             manifest = (self.location / _MANIFEST).read_json()
             return isinstance(manifest, dict) and manifest.get("job") == self.job
-        return name.startswith((f"part-{self.job}-", f".{_MANIFEST}.", f".{_SUCCESS}."))
+        return name.startswith((f"part-{self.job}-", draft_prefix(_MANIFEST), draft_prefix(_SUCCESS)))
 
     def clear(self) -> None:
         (self.location / _SUCCESS).remove()

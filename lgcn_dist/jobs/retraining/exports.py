@@ -1,6 +1,5 @@
 """Whether an export is whole, judged against the ones before it, and how old it is."""
 
-import posixpath
 import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -16,37 +15,26 @@ _LEAST_SHARE_OF_ROWS = 0.8
 _OVERRIDE = "Wait for the export to finish, or set data.allow_incomplete=true."
 
 
-def _tables(inputs: Inputs) -> dict[str, Table]:
-    return {table.setting: table for table in inputs.tables}
-
-
-def _urls(inputs: Inputs, setting: str) -> list[str]:
-    return getattr(inputs.data, setting.removeprefix("data."))
-
-
 def _root(url: str) -> Location:
     """The folder that a URL names, or the one around its file or pattern."""
     source = Location.of(url)
     if source.fs.isdir(source.path):
         return source
     fixed = source.path if source.exists() else re.split(r"[*?\[]", source.path)[0]
-    return Location(source.fs, posixpath.dirname(fixed))
+    return Location(source.fs, fixed).parent
 
 
-def _has_success(table: Table, urls: list[str]) -> bool:
+def _has_success(table: Table) -> bool:
     """Whether every file has a _SUCCESS beside it, or further up within the table."""
-    roots = list(map(_root, urls))
-
-    def parent(location: Location) -> Location:
-        return Location(location.fs, posixpath.dirname(location.path))
+    roots = list(map(_root, table.urls))
 
     def is_marked(folder: Location) -> bool:
         if (folder / "_SUCCESS").exists():
             return True
-        above = parent(folder)
+        above = folder.parent
         return above != folder and any(root.contains(above) for root in roots) and is_marked(above)
 
-    return all(map(is_marked, set(map(parent, table.locations))))
+    return all(map(is_marked, {file.parent for file in table.locations}))
 
 
 def _modified(file: Location) -> datetime | None:
@@ -57,17 +45,13 @@ def _modified(file: Location) -> datetime | None:
 
 
 def describe_input(inputs: Inputs) -> InputState:
-    tables, fingerprint = _tables(inputs), inputs.fingerprint
+    fingerprint = inputs.fingerprint
     inputs.check_unchanged()
     with ThreadPoolExecutor(8) as pool:
-        files = (file for table in tables.values() for file in table.locations)
+        files = (file for table in inputs.tables for file in table.locations)
         newest = max(filter(None, pool.map(_modified, files)), default=None)
     states = {
-        setting: TableState(
-            rows=table.rows,
-            has_success=_has_success(table, _urls(inputs, setting)),
-        )
-        for setting, table in tables.items()
+        table.setting: TableState(rows=table.rows, has_success=_has_success(table)) for table in inputs.tables
     }
     age = round(max(0.0, (now() - newest).total_seconds()), 1) if newest else None
     return InputState(fingerprint=fingerprint, age=age, tables=states)
@@ -88,8 +72,8 @@ def check_complete(today: InputState, last: InputState, of_current: InputState) 
 def check_stood_still(inputs: Inputs) -> None:
     """Notices files that were added since `inputs` listed them, as well as those that changed."""
     inputs.check_unchanged()
-    for setting, table in _tables(inputs).items():
-        if table.locations != find_files(_urls(inputs, setting), setting, inputs.data.allow_incomplete):
+    for table in inputs.tables:
+        if table.locations != find_files(table.urls, table.setting, inputs.data.allow_incomplete):
             raise InputError(
-                f"{setting} gained files while it was being read. Run again when it is complete."
+                f"{table.setting} gained files while it was being read. Run again when it is complete."
             )

@@ -2,7 +2,6 @@
 
 import importlib.util
 import pkgutil
-import posixpath
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ from lgcn_dist.errors import InputError
 from lgcn_dist.jobs.run_folder import RunFolder
 from lgcn_dist.jobs.tracking.tracker import Outcome, Point, TrackedRun, Tracker
 from lgcn_dist.progress import log
-from lgcn_dist.storage import Location, redact
+from lgcn_dist.storage import redact
 
 SECONDS_TO_FINISH = 60.0
 _TRACKERS = {"tensorboard": "TensorBoard", "mlflow": "MLflow"}  # each is also a package and an extra
@@ -43,7 +42,7 @@ def _tracked(run: RunFolder, settings: dict[str, Any]) -> TrackedRun:
     entries, folder = run.logged(), run.location
     history = [_point(entry, entries[-1]["elapsed"] - entry["elapsed"]) for entry in entries]
     # A model folder removes a candidate's run when its round ends.
-    owner = Location(folder.fs, posixpath.dirname(posixpath.dirname(folder.path)))
+    owner = folder.parent.parent
     if folder.path == (owner / "candidates" / folder.name).path:
         return TrackedRun(f"{owner.name}/{folder.name}", owner / "tracking" / folder.name, settings, history)
     return TrackedRun(folder.name, folder, settings, history)
