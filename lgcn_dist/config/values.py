@@ -19,7 +19,7 @@ def as_list(value: Any) -> Any:
     return [] if value is None else [value] if isinstance(value, str | os.PathLike) else value
 
 
-def _absolute(url: str) -> str:
+def absolute(url: str) -> str:
     # Actors, and later commands on the same run, have other working folders.
     return url if "://" in url else os.path.abspath(os.path.expanduser(url))
 
@@ -52,7 +52,7 @@ ColumnNames = Annotated[Names, BeforeValidator(split_commas)]  # a name with a c
 Url = Annotated[
     Name,
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
-    AfterValidator(_absolute),
+    AfterValidator(absolute),
 ]
 Urls = Annotated[list[Url], BeforeValidator(as_list)]
 Time = Annotated[float, BeforeValidator(_as_seconds)]

@@ -15,13 +15,14 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from lgcn_dist.config import Config, load_config
+from lgcn_dist.config.values import BATCH_SIZE, split_commas
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import View
 from lgcn_dist.graph.reader import GraphAccess, GraphReader
 from lgcn_dist.jobs.defaults import bounds_of, settle_defaults
 from lgcn_dist.jobs.graph_uses import GraphUses
-from lgcn_dist.jobs.label_checks import check_examples
-from lgcn_dist.jobs.prepare import find_graph, prepare, store_of
+from lgcn_dist.jobs.label_checks import check_examples, meaning_check
+from lgcn_dist.jobs.prepare import find_graph, prepare_graph, store_of
 from lgcn_dist.nn.features import Features
 from lgcn_dist.ops.random import derive_key
 from lgcn_dist.ops.rows import Ragged
@@ -32,11 +33,8 @@ from lgcn_dist.tables.splits import SPLITS
 from lgcn_dist.training.encoder import Encoder
 from lgcn_dist.training.model_card import ModelCard
 
-_PLAIN = {
-    "model.scaling": "column",
-    "sampler.batch_size": 512,
-    "train.consistency": 0,
-}  # for any user's model
+# Settings that suit any user's model.
+_PLAIN = {"model.scaling": "column", "sampler.batch_size": BATCH_SIZE, "train.consistency": 0}
 _AHEAD = 2
 _VIEWS: dict[str | None, View] = {"train": "train", "val": "val", "test": "all", None: "all"}
 
@@ -45,15 +43,12 @@ def _config_of(settings: dict[str, Any]) -> Config:
     """Unless a model is named, one stands in that reads edge features and has a layer for each fanout."""
     stand_in: dict[str, Any] = {}
     if "model.name" not in settings:
-        fanout = settings.get("sampler.fanout")
-        fanout = fanout.split(",") if isinstance(fanout, str) and "," in fanout else fanout
+        fanout = split_commas(settings.get("sampler.fanout"))
         hops = len(fanout) if isinstance(fanout, list | tuple) else 2
         stand_in = {"model.name": "mpnn", "model.num_layers": hops}
     config = load_config(_PLAIN, stand_in, settings, {"model.node_embedding": 0})
     if config.task != "node":
-        raise InputError(
-            f"The loader draws sub-graphs around labelled nodes, so it has no task={config.task}."
-        )
+        raise InputError(f"The loader draws sub-graphs around nodes, so it has no task={config.task}.")
     return config
 
 
@@ -140,9 +135,8 @@ class SubgraphLoader:
             step = position.consumed + np.arange(schedule.step_size(position))
             places = np.array_split(step, schedule.workers)[self._rank]
         seeds = self._seeds[places]
-        subgraph = bfs(
-            graph, seeds, self._bounds, derive_key(schedule.seed, "sample", position.step, self._rank)
-        )
+        key = derive_key(schedule.seed, "sample", position.step, self._rank)
+        subgraph = bfs(graph, seeds, self._bounds, key)
         nodes, ids = subgraph.n_id, graph.ids(subgraph.n_id)
         x = self._encoder.read(graph, nodes).x
         assert x is not None
@@ -170,14 +164,12 @@ class SubgraphLoader:
 
 def _open_graph(config: Config, cleanup: ExitStack) -> GraphReader:
     """Prepared if need be, with all its shards on this host."""
-    fingerprint = Inputs(config).fingerprint
-    cleanup.enter_context(GraphUses(config).reading(fingerprint, for_model_folder=False))
-    store = store_of(config)
-    graph = find_graph(store, fingerprint, config.data.partitions) or find_graph(
-        store, fingerprint, prepare(config)["partitions"]
-    )
+    inputs = Inputs(config)
+    cleanup.enter_context(GraphUses(config).reading(inputs.fingerprint, for_model_folder=False))
+    # Any number of shards will do here, so a graph that exists spares the call to a cluster.
+    graph = find_graph(store_of(config), inputs.fingerprint, config.data.partitions)
     if graph is None:
-        raise InputError("The tables changed while they were being read. Run again when they are complete.")
+        graph, _ = prepare_graph(inputs, meaning_check(config))
     access = GraphAccess(graph, secrets.token_hex(8), [range(len(graph.manifest.shards))], 0)
     reader = cleanup.enter_context(closing(GraphReader(access)))
     reader.fetch_shards()

@@ -7,7 +7,7 @@ from lgcn_dist.config import Source
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import Label, Manifest, PreparedGraph
 from lgcn_dist.jobs.label_checks import EXAMPLES
-from lgcn_dist.jobs.saved_run import SavedRun
+from lgcn_dist.jobs.saved_run import SavedRun, on_the_newest_model
 from lgcn_dist.runtime.team import Team
 from lgcn_dist.storage import Location
 from lgcn_dist.tasks.scores import Scores, Tally
@@ -31,6 +31,7 @@ def score(team: Team, manifest: Manifest, split: str, **options: float | None) -
     return tally(team, split).scores(**options) if manifest.split_size(split) else {}
 
 
+@on_the_newest_model
 def evaluate(url: str, sources: Sequence[Source]) -> EvaluateResult:
     run = SavedRun(url, sources, for_prediction=False)
     classes, (table, noun) = run.model.card.classes, EXAMPLES[run.model.card.task]

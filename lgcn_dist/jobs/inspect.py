@@ -11,6 +11,7 @@ from lgcn_dist.graph.statistics.survey import survey
 from lgcn_dist.jobs.graph_uses import GraphUses
 from lgcn_dist.jobs.inspection.needs import Needs, estimate_needs
 from lgcn_dist.jobs.inspection.problems import Problem, find_problems
+from lgcn_dist.jobs.label_checks import any_labels
 from lgcn_dist.jobs.prepare import PrepareResult, describe_graph, prepare_graph
 from lgcn_dist.tables.inputs import Inputs
 
@@ -59,7 +60,7 @@ def inspect(config: Config) -> InspectResult:
     inputs = Inputs(config, labels_optional=_may_lack_labels(config))
     with GraphUses(config).reading(inputs.fingerprint, for_model_folder=False):
         # Labels that training would refuse are a finding here.
-        graph, reused = prepare_graph(config, inputs, lambda _: None)
+        graph, reused = prepare_graph(inputs, any_labels)
         found = survey(graph)
     manifest, labels = graph.manifest, graph.manifest.labels
     problems = find_problems(config, manifest, found)

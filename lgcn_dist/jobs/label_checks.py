@@ -20,6 +20,10 @@ def _subject(config: Config) -> str:
     return name_column(config.data.graphs or config.data.nodes, config.data.columns.label)
 
 
+def any_labels(labels: LabelInfo) -> None:
+    """The check of a job that trains nothing."""
+
+
 def meaning_check(config: Config) -> LabelCheck:
     def check(labels: LabelInfo) -> None:
         if config.data.target == "auto" and labels.kind == "classes":
@@ -30,11 +34,10 @@ def meaning_check(config: Config) -> LabelCheck:
 
 def _refuse_training(config: Config, found: str) -> InputError:
     names = config.data.columns
-    columns = [name for name in (config.task != "link" and names.label, names.split, names.timestamp) if name]
-    return InputError(
-        f"{EXAMPLES[config.task][0]}: the training split has {found}. "
-        f"""Check the column{"s" * (len(columns) > 1)} '{"' and '".join(columns)}'."""
-    )
+    label = None if config.task == "link" else names.label
+    columns = [f"'{name}'" for name in (label, names.split, names.timestamp) if name]
+    fix = f" Check the column{'s' * (len(columns) > 1)} {' and '.join(columns)}." if columns else ""
+    return InputError(f"{EXAMPLES[config.task][0]}: the training split has {found}.{fix}")
 
 
 def training_check(config: Config) -> LabelCheck:
@@ -46,9 +49,8 @@ def training_check(config: Config) -> LabelCheck:
         if not labels.examples["train"]:
             raise _refuse_training(config, f"no {EXAMPLES[config.task][1]}")
         if labels.kind == "classes" and len(present) < 2:
-            raise _refuse_training(
-                config, f"only the label {next(iter(present))!r}, and two classes are needed"
-            )
+            (only,) = present
+            raise _refuse_training(config, f"only the label {only!r}, and two classes are needed")
         if labels.kind == "multilabel" and not present:
             raise _refuse_training(config, "only empty lists of labels")
         if config.data.target_transform and labels.least is not None and labels.least < 0:

@@ -1,13 +1,13 @@
 """`predict`: one row for each node, graph or given pair, as a Parquet data set."""
 
-import os
 from collections.abc import Sequence
 from typing import TypedDict
 
 from lgcn_dist.config import Source
+from lgcn_dist.config.values import absolute
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import Label, PreparedGraph
-from lgcn_dist.jobs.saved_run import SavedRun
+from lgcn_dist.jobs.saved_run import SavedRun, on_the_newest_model
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.team import Team
 from lgcn_dist.storage import Location
@@ -38,15 +38,14 @@ def _request(run: SavedRun, embeddings: bool, top_k: int | None, pairs: str | No
             raise InputError(
                 "--pairs writes a row for each pair. Ask for --top-k or --embeddings in another call."
             )
-        return Request(
-            pairs=Pairs([pairs if "://" in pairs else os.path.abspath(pairs)], run.config.data, run.id_type)
-        )
+        return Request(pairs=Pairs([absolute(pairs)], run.config.data, run.id_type))
     top_k = (0 if embeddings else _TOP_K) if top_k is None else top_k
     if not 1 - embeddings <= top_k <= _LARGEST_TOP_K:
         raise InputError(f"--top-k must be from 1 to {_LARGEST_TOP_K}.")
     return Request(embeddings, top_k)
 
 
+@on_the_newest_model
 def predict(
     url: str,
     sources: Sequence[Source],
@@ -59,9 +58,8 @@ def predict(
     run = SavedRun(url, sources, for_prediction=True)
     request = _request(run, embeddings, top_k, pairs)
     asked = f"{embeddings} {request.top_k} {request.pairs and request.pairs.fingerprint}"
-    folder = PredictionFolder(
-        Location.of(output), checksum(f"{run.model.version} {run.fingerprint} {asked}")[:12]
-    )
+    job = checksum(f"{run.model.version} {run.fingerprint} {asked}")[:12]
+    folder = PredictionFolder(Location.of(output), job)
     precious = run.sources + (request.pairs.locations if request.pairs else [])
     folder.check(overwrite, precious)
 

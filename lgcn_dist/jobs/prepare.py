@@ -11,11 +11,12 @@ from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.graph.build.passes import Passes
 from lgcn_dist.graph.build.plan import Plan, Sizes, choose_sizes, estimate_bytes, work_folder
 from lgcn_dist.graph.manifest import FORMAT, PreparedGraph
-from lgcn_dist.jobs.label_checks import LabelCheck, meaning_check
+from lgcn_dist.jobs.label_checks import LabelCheck, any_labels, meaning_check
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.build_pool import BuildPool, builder_hosts
 from lgcn_dist.runtime.cluster import Cluster
 from lgcn_dist.runtime.placement import open_cluster
+from lgcn_dist.runtime.team import Seating
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.claims import PULSE_SECONDS, Claim
 from lgcn_dist.storage.commits import MANIFEST
@@ -62,17 +63,23 @@ def find_graph(
 
 
 def ensure_graph(
+    inputs: Inputs, partitions: int | str, seating: Seating, check: LabelCheck = any_labels
+) -> PreparedGraph:
+    return _find_or_build(inputs, partitions, seating.cluster, seating.config, len(seating.hosts), check)[0]
+
+
+def _find_or_build(
     inputs: Inputs,
-    store: Location,
     partitions: int | str,
     cluster: Cluster,
     config: ClusterConfig,
     hosts: int,
     check: LabelCheck,
-) -> PreparedGraph:
+) -> tuple[PreparedGraph, bool]:
     """`hosts` is how many will share the graph."""
-    announced = False
+    store, reused, announced = store_of(inputs.config), True, False
     while not (graph := find_graph(store, inputs.fingerprint, partitions, hosts)):
+        reused = False
         store.require_folder("data.store")
         if partitions == "auto":
             each = math.ceil(sum(estimate_bytes(inputs)) / (hosts * _SHARD_BYTES))
@@ -91,7 +98,7 @@ def ensure_graph(
             folder.remove()
             raise
     check(graph.manifest.labels)
-    return graph
+    return graph, reused
 
 
 def _resumable_sizes(work: Location, chosen: Sizes) -> Sizes:
@@ -140,22 +147,20 @@ def _build(
 
 
 def prepare(config: Config) -> PrepareResult:
-    return describe_graph(*prepare_graph(config, Inputs(config), meaning_check(config)))
+    return describe_graph(*prepare_graph(Inputs(config), meaning_check(config)))
 
 
-def prepare_graph(config: Config, inputs: Inputs, check: LabelCheck) -> tuple[PreparedGraph, bool]:
+def prepare_graph(inputs: Inputs, check: LabelCheck) -> tuple[PreparedGraph, bool]:
     """The graph, and whether it was there already."""
-    store, remote = store_of(config), not config.cluster.is_this_machine
-    graph = None if remote else find_graph(store, inputs.fingerprint, config.data.partitions)
-    reused = graph is not None
-    if graph is None:
-        # Counting GPUs would load torch, which preparing does not need.
-        with open_cluster(config.cluster.replace(device="cpu")) as (cluster, settings):
-            partitions, hosts = config.data.partitions, max(1, min(len(cluster.hosts), int(settings.workers)))
-            reused = find_graph(store, inputs.fingerprint, partitions, hosts) is not None
-            graph = ensure_graph(inputs, store, partitions, cluster, settings, hosts, check)
-    check(graph.manifest.labels)
-    return graph, reused
+    placement, store, partitions = inputs.config.cluster, store_of(inputs.config), inputs.data.partitions
+    # On this machine the hosts are known, so no Ray need start to find a graph for them.
+    if placement.is_this_machine and (graph := find_graph(store, inputs.fingerprint, partitions)):
+        check(graph.manifest.labels)
+        return graph, True
+    # Counting GPUs would load torch, which preparing does not need.
+    with open_cluster(placement.replace(device="cpu")) as (cluster, settings):
+        hosts = max(1, min(len(cluster.hosts), int(settings.workers)))
+        return _find_or_build(inputs, partitions, cluster, settings, hosts, check)
 
 
 def describe_graph(graph: PreparedGraph, reused: bool) -> PrepareResult:

@@ -16,7 +16,7 @@ from lgcn_dist.jobs.page.facts import Facts, read_facts
 from lgcn_dist.jobs.page.layout import Card, Page, Table, Tile, render
 from lgcn_dist.jobs.page.quality import BASELINES, baseline_scores, kind_of, quality_cards
 from lgcn_dist.jobs.page.versions import history_table, rounds_chart
-from lgcn_dist.jobs.saved_run import SavedRun
+from lgcn_dist.jobs.saved_run import SavedRun, on_the_newest_model
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.placement import check_placement
 from lgcn_dist.runtime.team import Team
@@ -132,6 +132,7 @@ def _check_output(file: Location) -> None:
         )
 
 
+@on_the_newest_model
 def report(url: str, sources: Sequence[Source], output: str | None = None) -> ReportResult:
     folder, facts, overrides = Location.of(url), read_facts(url), overrides_of(sources)
     file = Location.of(output) if output else folder / "report.html"

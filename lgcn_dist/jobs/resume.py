@@ -33,17 +33,15 @@ def _inherit(config: Config, record: RunRecord, fingerprint: str, run: RunFolder
     return load_config(new)
 
 
-def plan_resume(
-    run: RunFolder, config: Config, fingerprint: str
-) -> tuple[Config, Checkpoint | TrainResult | None]:
-    """The settings to use, and the checkpoint to go on from or the result to repeat. Writes nothing."""
-    record = run.record()
-    result: TrainResult | None = run.result.read_json() if record else None
-    checkpoint = Checkpoint.latest(run.checkpoints) if record else None
-    if record is None or not (result or checkpoint or run.model.names()):
+def plan_resume(run: RunFolder, config: Config, fingerprint: str) -> tuple[Config, TrainResult | None]:
+    """The settings to use, and the result to repeat if there is nothing left to do. Writes nothing."""
+    if (record := run.record()) is None:
+        return config, None
+    result: TrainResult | None = run.result.read_json()
+    done = result["steps"] if result else Checkpoint.latest_step(run.checkpoints)
+    if not (done or run.model.names()):
         return config, None
     config = _inherit(config, record, fingerprint, run)
-    done = result["steps"] if result else checkpoint.state.position.step if checkpoint else 0
     if config.train.steps < done:
         raise InputError(
             f"{run.location} has already trained {done} steps, more than train.steps={config.train.steps}. "
@@ -51,7 +49,7 @@ def plan_resume(
         )
     if result and (result["stopped_early"] or done == config.train.steps):
         return config, result
-    return config, checkpoint
+    return config, None
 
 
 @contextmanager

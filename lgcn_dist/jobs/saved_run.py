@@ -1,7 +1,8 @@
 """A trained run or a model folder's current version, opened to score or predict on any graph."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar
 
 from lgcn_dist.config import Source, load_config, overrides_of
 from lgcn_dist.errors import InputError, TryLater
@@ -10,6 +11,7 @@ from lgcn_dist.jobs.graph_uses import GraphUses
 from lgcn_dist.jobs.prepare import ensure_graph, find_graph, store_of
 from lgcn_dist.jobs.retraining.model_folder import ModelFolder
 from lgcn_dist.jobs.run_folder import RunFolder, RunRecord
+from lgcn_dist.progress import log
 from lgcn_dist.runtime.placement import check_placement, open_cluster
 from lgcn_dist.runtime.supervisor import Supervisor
 from lgcn_dist.runtime.team import Seating, Team, assemble_team
@@ -18,7 +20,28 @@ from lgcn_dist.storage.claims import CLAIMS
 from lgcn_dist.tables.inputs import Inputs
 from lgcn_dist.training.checkpoints import SavedModel
 
+_Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_RESTARTS = 2
+
+
+class _ModelPruned(TryLater):
+    """Workers read learned node vectors themselves, and by then a newer model may have taken their place."""
+
+
+def on_the_newest_model(job: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Starts a job that opens a `SavedRun` again if its model is pruned before the workers hold it."""
+
+    @functools.wraps(job)
+    def run(*args: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        for _ in range(_RESTARTS):
+            try:
+                return job(*args, **options)
+            except _ModelPruned:
+                log.info("The model was replaced while it was being read. Starting again with the new one")
+        return job(*args, **options)
+
+    return run
 
 
 class _Trained(NamedTuple):
@@ -99,9 +122,8 @@ class SavedRun:
     @property
     def sources(self) -> list[Location]:
         """What the job reads."""
-        graphs = [
-            self._store / name for name in self._store.names() if (self._store / name / CLAIMS).exists()
-        ]
+        folders = (self._store / name for name in self._store.names())
+        graphs = [folder for folder in folders if (folder / CLAIMS).exists()]
         tables = map(Location.of, self.config.data.edges + self.config.data.nodes + self.config.data.graphs)
         return [*self._folders, self._graphs.marks, *graphs, *tables]
 
@@ -114,13 +136,15 @@ class SavedRun:
             return Supervisor(cluster, settings).run(lambda seating: self._attempt(seating, work))
 
     def _attempt(self, seating: Seating, work: Callable[[Team, PreparedGraph], _Result]) -> _Result:
-        graph, partitions, hosts = self._source, self.config.data.partitions, len(seating.hosts)
+        graph = self._source
         if isinstance(graph, Inputs):
-            cluster, settings = seating.cluster, seating.config
-            graph = ensure_graph(graph, self._store, partitions, cluster, settings, hosts, lambda _: None)
+            graph = ensure_graph(graph, self.config.data.partitions, seating)
             self._graphs.note_prepared()
         elif not PreparedGraph.find(graph.location):
             raise TryLater(f"{graph.location} has just been pruned.")
         with assemble_team(seating, graph, self.model.card) as team:
-            team.each("load_weights", self.model.weights)
+            try:
+                team.each("load_weights", self.model.weights)
+            except FileNotFoundError as error:
+                raise _ModelPruned(f"The model was replaced while it was being read: {error}") from None
             return work(team, graph)

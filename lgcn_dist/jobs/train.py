@@ -8,7 +8,7 @@ from lgcn_dist.jobs.defaults import bounds_of, schedule_of, settle_defaults
 from lgcn_dist.jobs.driver import Driver, Watch
 from lgcn_dist.jobs.graph_uses import GraphUses
 from lgcn_dist.jobs.label_checks import check_examples, training_check
-from lgcn_dist.jobs.prepare import ensure_graph, store_of
+from lgcn_dist.jobs.prepare import ensure_graph
 from lgcn_dist.jobs.resume import plan_resume, reporting_refusal
 from lgcn_dist.jobs.run_folder import RunFolder, RunRecord, TrainResult
 from lgcn_dist.jobs.tracking.relay import require_trackers
@@ -39,23 +39,21 @@ def train(config: Config, start: Start = _cold, watch: Watch | None = None) -> T
     with reporting_refusal(run, config):
         require_trackers(config.track)
         inputs = Inputs(config)
-    settled, found = plan_resume(run, config, inputs.fingerprint)
-    if not isinstance(found, dict):
+    settled, result = plan_resume(run, config, inputs.fingerprint)
+    if result is None:
         with reporting_refusal(run, config):
             check_placement(settled.cluster)
             _check_model(settled, inputs)
         with Claim(run.location) as claim:
             # Whoever held the claim before may have moved the run on.
-            settled, found = plan_resume(run, config, inputs.fingerprint)
-            if not isinstance(found, dict):
-                with (
-                    run.reporting_status(claim),
-                    GraphUses(config).reading(inputs.fingerprint, for_model_folder=False),
-                ):
+            settled, result = plan_resume(run, config, inputs.fingerprint)
+            if result is None:
+                reading = GraphUses(config).reading(inputs.fingerprint, for_model_folder=False)
+                with run.reporting_status(claim), reading:
                     return _train(settled, inputs, run, claim, start, watch)
     run.report_if_idle(None)
     log.info("%s is already trained", run.location)
-    return found
+    return result
 
 
 def _check_model(config: Config, inputs: Inputs) -> None:
@@ -70,18 +68,8 @@ def _train(
     config: Config, inputs: Inputs, run: RunFolder, claim: Claim, start: Start, watch: Watch | None
 ) -> TrainResult:
     with open_cluster(config.cluster) as (cluster, settings):
-        supervisor, store = Supervisor(cluster, settings), store_of(config)
-        graph = supervisor.run(
-            lambda seating: ensure_graph(
-                inputs,
-                store,
-                config.data.partitions,
-                cluster,
-                settings,
-                len(seating.hosts),
-                training_check(config),
-            )
-        )
+        supervisor, check = Supervisor(cluster, settings), training_check(config)
+        graph = supervisor.run(lambda seating: ensure_graph(inputs, config.data.partitions, seating, check))
         manifest = graph.manifest
         check_examples(config, manifest)
         if watch and not manifest.split_size("val"):

@@ -88,26 +88,25 @@ class Series:
         claim.verify()
         checksums = {name: checksum(content) for name, content in files.items()}
         of_large = {name: file.checksum for name, file in large.items()}
-        (entry / MANIFEST).write_json(
-            {"format": self.format_version, "checksums": checksums, "large": of_large}
-        )
+        manifest = {"format": self.format_version, "checksums": checksums, "large": of_large}
+        (entry / MANIFEST).write_json(manifest)
 
         older = [name for name in names if name < entry.name]
         committed = [name for name in reversed(older) if (self.folder / name / MANIFEST).exists()]
         for name in set(older) - set(committed[: keep - 1]):
             (self.folder / name / MANIFEST).remove()
             (self.folder / name).remove()
-        return Entry(
-            entry, dict(files), {name: StoredFile(entry / name, its) for name, its in of_large.items()}
-        )
+        copies = {name: StoredFile(entry / name, its) for name, its in of_large.items()}
+        return Entry(entry, dict(files), copies)
 
-    def latest(self) -> Entry | None:
+    def latest(self, only: str | None = None) -> Entry | None:
+        """With `only`, no other file of an entry is read or checked."""
         while True:
             names = self._names()
             for name in reversed(names):
                 if not (self.folder / name / MANIFEST).exists():
                     continue
-                if entry := self._read(self.folder / name):
+                if entry := self._read(self.folder / name, only):
                     return entry
                 if (self.folder / name / MANIFEST).exists():
                     log.warning("%s is damaged and is passed over", self.folder / name)
@@ -118,10 +117,12 @@ class Series:
     def _names(self) -> list[str]:
         return [name for name in self.folder.names() if _ENTRY_NAME.fullmatch(name)]
 
-    def _read(self, location: Location) -> Entry | None:
+    def _read(self, location: Location, only: str | None) -> Entry | None:
         manifest = read_manifest(location / MANIFEST, self.format_version) or {}
         expected = manifest.get("checksums", {})
         large = {name: StoredFile(location / name, its) for name, its in manifest.get("large", {}).items()}
+        if only:
+            expected, large = {only: expected.get(only)}, {}
         try:
             files = {file: (location / file).read_bytes() for file in expected}
             is_intact = all(file_checksum(file.location) == file.checksum for file in large.values())

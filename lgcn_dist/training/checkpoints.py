@@ -63,9 +63,14 @@ class Checkpoint:
         if (entry := Series(folder, CHECKPOINT_FORMAT).latest()) is None:
             return None
         state = TrainState.model_validate_json(entry.files["state.json"])
-        return cls(
-            state, Weights.of(entry, "model"), entry.files["optimizer.safetensors"], Weights.of(entry, "best")
-        )
+        optimizer = entry.files["optimizer.safetensors"]
+        return cls(state, Weights.of(entry, "model"), optimizer, Weights.of(entry, "best"))
+
+    @staticmethod
+    def latest_step(folder: Location) -> int:
+        """0 without a checkpoint. The weights, which may be large, are not read."""
+        entry = Series(folder, CHECKPOINT_FORMAT).latest(only="state.json")
+        return TrainState.model_validate_json(entry.files["state.json"]).position.step if entry else 0
 
     def commit(self, folder: Location, claim: Claim) -> None:
         """Afterwards the weights name the committed files."""

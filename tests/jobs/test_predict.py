@@ -7,6 +7,7 @@ import pytest
 
 import lgcn_dist
 from lgcn_dist import InputError
+from lgcn_dist.jobs.saved_run import SavedRun
 from lgcn_dist.tables import predictions
 from lgcn_dist.training import inference
 from tests.graphs import make_tables, matrix_of, read_predictions, snapshot, write_tables
@@ -48,6 +49,37 @@ def test_a_retry_leaves_no_row_twice(run, tmp_path):
         (tmp_path / name).unlink()
     lgcn_dist.predict(run, output=tmp_path)
     assert len(read_predictions(tmp_path)) == 300
+
+
+def test_a_retry_goes_on_after_a_kill_while_the_manifest_was_written(run, tmp_path, monkeypatch):
+    replace, out = os.replace, tmp_path / "out"
+
+    def copy_then_replace(draft, file):
+        if file.endswith("_manifest.json"):
+            shutil.copytree(out, tmp_path / "killed")
+        replace(draft, file)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", copy_then_replace)
+        lgcn_dist.predict(run, output=out)
+    lgcn_dist.predict(run, output=tmp_path / "killed")
+    assert sorted(os.listdir(tmp_path / "killed")) == sorted(os.listdir(out))
+
+
+def test_vectors_that_are_pruned_meanwhile_give_way_to_a_newer_model(small_data, tmp_path, monkeypatch):
+    settings = small_data | {"model.node_embedding": 4, "train.eval_every": 100, "output": tmp_path / "run"}
+    lgcn_dist.train(settings, "train.steps=2")
+    perform = SavedRun.perform
+
+    def train_on_then_perform(*args):
+        lgcn_dist.train(settings, "train.steps=4")
+        return perform(*args)
+
+    older = lgcn_dist.evaluate(tmp_path / "run")["model_version"]
+    monkeypatch.setattr(SavedRun, "perform", train_on_then_perform)
+    result = lgcn_dist.predict(tmp_path / "run", output=tmp_path / "out")
+    assert older != result["model_version"] == lgcn_dist.evaluate(tmp_path / "run")["model_version"]
+    assert len(read_predictions(tmp_path / "out")) == 300
 
 
 def test_a_folder_with_anything_else_needs_overwrite(run, tmp_path):

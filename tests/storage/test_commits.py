@@ -29,7 +29,7 @@ def test_the_newest_intact_commit_counts(folder):
     (series.folder / "000001-000009" / "file").write_bytes(b"never committed")
     assert series.latest().files == {"file": b"3"}
     (series.latest().location / "file").write_bytes(b"4")
-    assert series.latest().files == {"file": b"2"}
+    assert series.latest().files == series.latest(only="file").files == {"file": b"2"}
     (series.latest().location / "manifest.json").write_bytes(b"{")
     assert series.latest() is None
 

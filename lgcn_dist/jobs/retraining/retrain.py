@@ -8,7 +8,7 @@ from lgcn_dist.config import Config
 from lgcn_dist.config.loading import PLACES, flatten
 from lgcn_dist.errors import InputError
 from lgcn_dist.jobs.graph_uses import GraphUses
-from lgcn_dist.jobs.prepare import ensure_graph, store_of, store_url
+from lgcn_dist.jobs.prepare import ensure_graph, store_url
 from lgcn_dist.jobs.retraining.exports import check_complete, check_stood_still, describe_input
 from lgcn_dist.jobs.retraining.gate import judge
 from lgcn_dist.jobs.retraining.model_folder import ModelFolder, StoredVersion
@@ -148,11 +148,9 @@ class _Round:
         log.info("Scoring the candidate, which started %s", "warm" if is_warm else "cold")
 
         def compare(seating: Seating) -> tuple[Comparison, list[str]]:
-            store, shards, hosts = store_of(config), resolved.data.partitions, len(seating.hosts)
-            graph = ensure_graph(self._inputs, store, shards, cluster, settings, hosts, lambda _: None)
-            return Trial(seating, graph, self._folder.seen).run(
-                resolved, candidate, current, is_warm, self._name
-            )
+            graph = ensure_graph(self._inputs, resolved.data.partitions, seating)
+            trial = Trial(seating, graph, self._folder.seen)
+            return trial.run(resolved, candidate, current, is_warm, self._name)
 
         with open_cluster(config.cluster) as (cluster, settings):
             comparison, seen = Supervisor(cluster, settings).run(compare)
