@@ -30,9 +30,8 @@ class _TextLoader(yaml.SafeLoader):
         keys = [key for key, _ in node.value]
         for place, key in enumerate(keys):
             if any(key.value == earlier.value for earlier in keys[:place]):
-                raise yaml.MarkedYAMLError(
-                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
-                )
+                problem = f"'{key.value}' is given twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
 
@@ -59,6 +58,10 @@ PLACES = (
     "data.store",
     "data.allow_incomplete",
 )
+
+
+def as_yaml(settings: Mapping[str, Any]) -> bytes:
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode()
 
 
 def _parse_yaml(text: str | bytes, origin: object) -> Any:
@@ -95,7 +98,7 @@ def _check_key(key: str, file: Location | None) -> None:
     if key in KEYS:
         return
     subject = f"'{key}' in {file}" if file else f"'{key}'"
-    if inside := [known for known in KEYS if known.startswith(f"{key}.")]:
+    if inside := _keys_in(key):
         raise InputError(f"{subject} is a group of settings: {', '.join(inside)}.")
     key = key.lower()
     same_ending = [known for known in KEYS if known.split(".")[-1] == key.split(".")[-1]]
@@ -110,7 +113,7 @@ def overrides_of(sources: Iterable[Source]) -> dict[str, Any]:
         settings, file = _read_source(source)
         for key, value in flatten(settings).items():
             # A YAML group whose lines are all commented out reads as null.
-            if value is not None or not _is_group(key):
+            if value is not None or not _keys_in(key):
                 _check_key(key, file)
                 overrides[key] = value
     return overrides
@@ -125,8 +128,8 @@ def output_of(sources: Iterable[Source]) -> str | None:
     return os.fspath(output) if isinstance(output, str | os.PathLike) else None
 
 
-def _is_group(key: str) -> bool:
-    return any(known.startswith(f"{key}.") for known in KEYS)
+def _keys_in(group: str) -> list[str]:
+    return [key for key in KEYS if key.startswith(f"{group}.")]
 
 
 def _takes_null(key: str) -> bool:
@@ -136,6 +139,13 @@ def _takes_null(key: str) -> bool:
     return type(None) in get_args(kind)
 
 
+def reason_of(problem: Mapping[str, Any]) -> str:
+    """One of pydantic's errors, as words to follow the setting's name."""
+    if problem["type"].endswith("too_short"):
+        return "should not be empty"
+    return problem["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable")[0]
+
+
 def _explain(error: ValidationError, overrides: Mapping[str, Any]) -> str:
     reasons: dict[str, list[str]] = {}
     for problem in error.errors():
@@ -143,9 +153,7 @@ def _explain(error: ValidationError, overrides: Mapping[str, Any]) -> str:
             continue
         path = ".".join(map(str, problem["loc"]))
         key = next((known for known in KEYS if f"{path}.".startswith(f"{known}.")), None)
-        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable")[0]
-        reason = "should not be empty" if problem["type"].endswith("too_short") else reason
-        reasons.setdefault(key or path or "Settings", []).append(reason)
+        reasons.setdefault(key or path or "Settings", []).append(reason_of(problem))
     lines = []
     for subject, (first, *others) in reasons.items():
         choices = [first, *(other.removeprefix("should be ") for other in others)]

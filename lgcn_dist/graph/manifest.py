@@ -42,9 +42,9 @@ class ShardInfo(BaseModel):
     arrays: dict[str, StoredArray]
 
     def rows(self, name: str) -> int:
-        return (
-            self.arrays[name].shape[0] if name in self.arrays else self.arrays[f"{name}.offsets"].shape[0] - 1
-        )
+        if name in self.arrays:
+            return self.arrays[name].shape[0]
+        return self.arrays[f"{name}.offsets"].shape[0] - 1
 
 
 class FeatureInfo(BaseModel):

@@ -29,9 +29,8 @@ class GraphUses:
         self._store, self._is_own_store = store_of(config), config.data.store is None
         self.marks = self._store / "_uses"
         # A folder's own store moves with it, so the mark there does not depend on the place.
-        self._pin = "kept-" + (
-            "own" if self._is_own_store else checksum(str(Location.of(config.output or ".")))
-        )
+        owner = "own" if self._is_own_store else checksum(str(Location.of(config.output or ".")))
+        self._pin = f"kept-{owner}"
         self._watched: tuple[str, set[str]] | None = None  # a fingerprint, and its graphs so far
 
     def _graphs(self) -> dict[str, str]:
@@ -85,9 +84,8 @@ class GraphUses:
             (self.marks / name).write_bytes(b"")
         for name in marks:
             subject, _, kind = name.partition(".")
-            if (kind == self._pin and subject not in wanted) or (
-                kind == "prunable" and subject not in graphs
-            ):
+            is_unwanted = kind == self._pin and subject not in wanted
+            if is_unwanted or (kind == "prunable" and subject not in graphs):
                 (self.marks / name).remove()
         for name, fingerprint in graphs.items():
             is_ours = f"{name}.prunable" in marks or f"{fingerprint}.preparing" in marks

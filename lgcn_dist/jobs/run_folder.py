@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypedDict
 
-import yaml
-
 from lgcn_dist.config import Config
+from lgcn_dist.config.loading import as_yaml
 from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.graph.manifest import Label
 from lgcn_dist.storage import Location, redact
 from lgcn_dist.storage.claims import CLAIMS, Claim
 from lgcn_dist.storage.commits import read_manifest
 from lgcn_dist.storage.location import DISK_IS_FULL
+from lgcn_dist.storage.redaction import without_secrets
 from lgcn_dist.tasks.scores import Scores
 
 FORMAT = 1
@@ -33,14 +33,6 @@ class TrainResult(TypedDict):
 class RunRecord(NamedTuple):
     config: Config
     fingerprint: str
-
-
-def without_secrets(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: without_secrets(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(without_secrets, value))
-    return redact(value) if isinstance(value, str) else value
 
 
 def _status(outcome: str, error: BaseException | None = None) -> dict[str, Any]:
@@ -91,19 +83,12 @@ class RunFolder:
 
     def check_usable(self) -> None:
         self.location.require_folder("output")
-        own = (
-            self.checkpoints,
-            self.model,
-            self.metrics,
-            self.result,
-            self._record,
-            self._config,
-            self._status,
-        )
+        files = self.metrics, self.result, self._record, self._config, self._status
+        own = {place.name for place in (self.checkpoints, self.model, *files)}
         present = set(self.location.names())
         if "models.json" in present:
             raise InputError(f"output: {self.location} is a model folder. Use `retrain`, or another folder.")
-        clashes = present & {file.name for file in own}
+        clashes = present & own
         if clashes and CLAIMS not in present and self.record() is None:
             raise InputError(
                 f"output: {self.location} is not a run folder, and a run would overwrite its "
@@ -123,13 +108,10 @@ class RunFolder:
     def begin(self, record: RunRecord, claim: Claim) -> None:
         """config.yaml is for people, who may edit it. Resuming goes by run.json."""
         settings = without_secrets(record.config.model_dump(mode="json"))
-        claim.write_bytes(
-            self._config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode()
-        )
+        claim.write_bytes(self._config, as_yaml(settings))
         self.result.remove()
-        claim.write_json(
-            self._record, {"format": FORMAT, "fingerprint": record.fingerprint, "config": settings}
-        )
+        stored = {"format": FORMAT, "fingerprint": record.fingerprint, "config": settings}
+        claim.write_json(self._record, stored)
 
     @contextmanager
     def reporting_status(self, claim: Claim) -> Iterator[None]:

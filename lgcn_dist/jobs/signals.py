@@ -19,9 +19,8 @@ def stop_requests() -> Iterator[threading.Event]:
         requested.set()
 
     is_main = threading.current_thread() is threading.main_thread()
-    before = {
-        number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM) if is_main
-    }
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    before = {number: signal.signal(number, on_signal) for number in numbers}
     try:
         yield requested
     except Lost as error:

@@ -62,10 +62,8 @@ class BuildPool:
                 while index not in finished:
                     while free and waiting:
                         builder, number = free.pop(), waiting.pop()
-                        running[builder.submit("run", stage, task, number, *arguments[number])] = (
-                            number,
-                            builder,
-                        )
+                        future = builder.submit("run", stage, task, number, *arguments[number])
+                        running[future] = number, builder
                     for future in wait(running, _SECONDS_BETWEEN_REPORTS, FIRST_COMPLETED).done:
                         number, builder = running.pop(future)
                         try:

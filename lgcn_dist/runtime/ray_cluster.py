@@ -34,6 +34,11 @@ def _total(resource: str) -> int:
     return int(ray.cluster_resources().get(resource, 0))
 
 
+def _host_of(node: dict[str, Any]) -> Host:
+    cpus, gpus, memory = (int(node["Resources"].get(resource, 0)) for resource in ("CPU", "GPU", "memory"))
+    return Host(node["NodeManagerAddress"], cpus, gpus, memory)
+
+
 def _may_grow() -> bool:
     """Whether Ray's cluster launcher or KubeRay manages the cluster."""
     launcher_file = os.path.expanduser("~/ray_bootstrap_config.yaml")
@@ -68,14 +73,7 @@ class RayCluster:
         nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
         nodes.sort(key=lambda node: (node["NodeManagerAddress"], node["NodeID"]))
         self._node_ids = [node["NodeID"] for node in nodes]
-        self.hosts = [
-            self._own_host
-            or Host(
-                node["NodeManagerAddress"],
-                *(int(node["Resources"].get(r, 0)) for r in ("CPU", "GPU", "memory")),
-            )
-            for node in nodes
-        ]
+        self.hosts = [self._own_host or _host_of(node) for node in nodes]
 
     def reserve(self, workers: int, device: str) -> list[int]:
         resource = "GPU" if device == "cuda" else "CPU"

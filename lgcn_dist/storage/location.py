@@ -5,7 +5,6 @@ import glob
 import json
 import os
 import posixpath
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,19 +16,10 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from lgcn_dist.errors import InputError
+from lgcn_dist.storage.redaction import redact
 
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
 _S3_ATTEMPTS = 9  # with pauses that double up to 20 s
-# A password may hold a slash, which a port and a path with an @ in it are told from by the port's digits.
-_URL_PASSWORD = re.compile(
-    r"(?<=://)[^/\s]*:(?!\d+/)[^\s@]*@(?:[^/\s]*@)?|(?:(?<=http://)|(?<=https://))[^/\s]*@"
-)
-_URL_QUERY = re.compile(r"(://[^\s?]*)\?\S*=[^\s'\"]*|(https?://[^?'\"\n]*)\?[^\s'\"]+")
-
-
-def redact(text: str) -> str:
-    """Removes passwords and signed queries from the URLs in `text`."""
-    return _URL_QUERY.sub(r"\1\2", _URL_PASSWORD.sub("", text))
 
 
 def as_json(value: Any) -> bytes:

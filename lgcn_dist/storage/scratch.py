@@ -28,9 +28,9 @@ def locked(path: str | Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 def _default_parent() -> str:
     # /tmp is often kept in memory, where spilling would defeat the budget.
-    return (
-        "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
-    )
+    if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
+        return "/var/tmp"
+    return tempfile.gettempdir()
 
 
 def sweep(parent: str | Path | None = None) -> None:

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lgcn_dist.errors import InputError
-from lgcn_dist.tables.problems import listing, refuse_rows
+from lgcn_dist.tables.problems import BadRows, listing, refuse_rows
 from lgcn_dist.tables.table import Table
 from lgcn_dist.tables.values import common_kind, doubles, is_moment, names_or_numbers, seconds_of
 
 MAX_WIDTH = 100_000
 MAX_CATEGORIES = 100_000
 _FAR, _SPREADS_AWAY = 1000, 16  # from zero, for a column to get an origin
-_FIRST_ROWS = 64
+_FIRST_ROWS, _SAMPLE_ROWS = 64, 256
 _SECONDS_OF_A_DAY = 86_400
 _TYPE_FIX = "A feature is a number, a boolean, a date, a string or a list of numbers. Convert the column."
 _CATEGORY_FIX = "Categories are strings, booleans or whole numbers. Take it out of data.columns.categorical."
@@ -32,9 +32,8 @@ class FeatureColumn(NamedTuple):
 
 def _vector_width(table: Table, name: str) -> int:
     """The commonest length in the first rows. Every row is checked against it later."""
-    lengths = pc.list_value_length(
-        table.head([name], _FIRST_ROWS).columns[name].cast(pa.large_list(pa.float64()), False)
-    )
+    first = table.head([name], _FIRST_ROWS).columns[name]
+    lengths = pc.list_value_length(first.cast(pa.large_list(pa.float64()), safe=False))
     width = pc.mode(lengths.filter(pc.greater(lengths, 0)))
     if not len(width):
         raise InputError(
@@ -143,6 +142,16 @@ def read_numbers(
         parts.append(part)
     rows = len(next(iter(columns.values())))
     return parts[0] if len(parts) == 1 else np.hstack([np.empty((rows, 0), np.float32), *parts])
+
+
+def sample_density(table: Table, layout: Sequence[FeatureColumn]) -> float:
+    """The share of the numbers in the first rows that are not zero."""
+    head = table.head([column.name for column in layout], _SAMPLE_ROWS)
+    try:
+        numbers = read_numbers(head.columns, layout, math.inf)
+    except BadRows:
+        return 1.0  # the first pass reports them, with a count
+    return int(np.count_nonzero(numbers)) / max(1, numbers.size)
 
 
 def read_categories(values: pa.Array, column: str) -> pa.Array:

@@ -10,7 +10,7 @@ from lgcn_dist.config import Config
 from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage.commits import checksum
-from lgcn_dist.tables.features import FeatureColumn, describe_features
+from lgcn_dist.tables.features import FeatureColumn, describe_features, sample_density
 from lgcn_dist.tables.ids import ID_FIX
 from lgcn_dist.tables.labels import describe_labels
 from lgcn_dist.tables.problems import listing
@@ -38,9 +38,8 @@ def _id_type(listed: _IdColumn, references: Sequence[_IdColumn], adds: bool) -> 
                     f"{file}: column '{name}' is {end}, but '{own_name}' in {own_file} is {own}. "
                     "Make both integers or both strings."
                 )
-    return result_type(
-        {kind: file for _, found in columns for kind, file in found.items()} if adds else own_types
-    )
+    all_types = {kind: file for _, found in columns for kind, file in found.items()}
+    return result_type(all_types if adds else own_types)
 
 
 class Inputs:
@@ -65,11 +64,9 @@ class Inputs:
 
     def _open(self, name: str, required: bool) -> Table | None:
         urls = getattr(self.data, name)
-        return (
-            Table(urls, f"data.{name}", self.data.allow_incomplete, self.data.store)
-            if urls or required
-            else None
-        )
+        if not (urls or required):
+            return None
+        return Table(urls, f"data.{name}", self.data.allow_incomplete, self.data.store)
 
     @property
     def tables(self) -> list[Table]:
@@ -80,22 +77,20 @@ class Inputs:
         return self.nodes is None or self.data.unknown_nodes == "add"
 
     @cached_property
+    def density(self) -> float:
+        """A guess at the share of the nodes' numbers that are not zero."""
+        layout = self.schema.nodes.features
+        return sample_density(self.nodes, layout) if self.nodes and layout else 1.0
+
+    @cached_property
     def fingerprint(self) -> str:
         """Stands for the content of the tables and for the settings that shape the graph."""
         schema = self.schema
-        read = zip(
-            (self.nodes, self.edges, self.graphs), (schema.nodes, schema.edges, schema.graphs), strict=True
-        )
+        read = (self.nodes, schema.nodes), (self.edges, schema.edges), (self.graphs, schema.graphs)
+        contents = [table.fingerprint(its.column_names) if table and its else None for table, its in read]
+        read_as = [schema.task, schema.labelled.labels, schema.edges.column_names]
         shaping = {"columns", "directed", "repeats", "inductive", "cuts", "unknown_nodes", "precision"}
-        return checksum(
-            json.dumps(
-                [
-                    [table.fingerprint(its.column_names) if table and its else None for table, its in read],
-                    [schema.task, schema.labelled.labels, schema.edges.column_names],
-                    self.data.model_dump(include=shaping),
-                ]
-            )
-        )[:16]
+        return checksum(json.dumps([contents, read_as, self.data.model_dump(include=shaping)]))[:16]
 
     def check_unchanged(self) -> None:
         for table in self.tables:
@@ -104,9 +99,8 @@ class Inputs:
     def _with_labels(self, schema: RowSchema, table: Table) -> RowSchema:
         table.accept_names([self.data.columns.label] * (self.data.target == "classes"))
         labels = describe_labels(table, self.data, self._labels_optional)
-        return replace(
-            self._with_split(schema, table), label=labels and self.data.columns.label, labels=labels
-        )
+        schema = self._with_split(schema, table)
+        return replace(schema, label=self.data.columns.label, labels=labels) if labels else schema
 
     def _with_split(self, schema: RowSchema, table: Table) -> RowSchema:
         if has_split(table, self.data.columns.split, self._labels_optional):

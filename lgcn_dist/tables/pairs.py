@@ -6,9 +6,10 @@ import numpy as np
 
 from lgcn_dist.config import DataConfig
 from lgcn_dist.errors import InputError
+from lgcn_dist.tables.files import read_batches
 from lgcn_dist.tables.ids import ID_FIX, keys_of, read_ids
 from lgcn_dist.tables.problems import BadRows, Problem, raise_problems, refuse_rows
-from lgcn_dist.tables.table import Table, read_batches
+from lgcn_dist.tables.table import Table
 from lgcn_dist.tables.values import common_kind, kind_of, type_named
 
 _PIECE_ROWS, _BATCH_ROWS = 1 << 20, 1 << 16
@@ -23,11 +24,12 @@ class Pairs:
         self._names, self._drops = [data.columns.src, data.columns.dst], data.unknown_nodes == "drop"
         if not table.rows:
             raise InputError(f"--pairs: {table.locations[0]} has no rows.")
+        kind = kind_of(type_named(id_type))
         for name, role in zip(self._names, ("src", "dst"), strict=True):
-            for file in table.files if kind_of(type_named(id_type)) == "text" else ():
-                file.read_as_text(file.find(name) or name)
-            fix = f"{ID_FIX} The graph's are {id_type}."
-            common_kind(table.types(name, role), name, {kind_of(type_named(id_type))}, fix)
+            for file in table.files:
+                if kind == "text" and (own := file.find(name)):
+                    file.read_as_text(own)
+            common_kind(table.types(name, role), name, {kind}, f"{ID_FIX} The graph's are {id_type}.")
         self.locations, self.fingerprint = table.locations, table.fingerprint(self._names)
         self._pieces = table.pieces(_PIECE_ROWS)
 
@@ -41,9 +43,8 @@ class Pairs:
                 try:
                     ids = read_ids(values, name)
                     ends.append(find(keys_of(ids)))
-                    refuse_rows(
-                        name, "ids of unknown nodes", _UNKNOWN_FIX, (ends[-1] < 0) & (not self._drops), ids
-                    )
+                    if not self._drops:
+                        refuse_rows(name, "ids of unknown nodes", _UNKNOWN_FIX, ends[-1] < 0, ids)
                 except BadRows as bad:
                     problems.append(bad.problem(file, first_row))
             if not problems:

@@ -37,6 +37,10 @@ def describe(values: Iterable[object]) -> list[str]:
     return [text if len(text) <= _EXAMPLE_LENGTH else f"{text[:_EXAMPLE_LENGTH]}…" for text in texts]
 
 
+def changed_meanwhile(table: object) -> InputError:
+    return InputError(f"{table} changed while it was being read. Run again when it is complete.")
+
+
 class BadRows(Exception):
     """Raised for one batch. `mask` marks its bad rows, and `values` are shown as examples."""
 
@@ -81,12 +85,13 @@ def merge_problems(problems: Iterable[Problem]) -> list[Problem]:
     return list(merged.values())
 
 
+def _message(problem: Problem) -> str:
+    files = problem["file"] + (" and other files" if problem.get("in_other_files") else "")
+    count, examples = problem["count"], ", ".join(problem["examples"])
+    rows = f"{count:,} rows (such as {examples})" if count > 1 else f"1 row ({examples})"
+    return f"{files}: column '{problem['column']}' has {problem['what']} in {rows}. {problem['fix']}"
+
+
 def raise_problems(problems: Iterable[Problem]) -> None:
-    lines = [
-        f"{p['file']}{' and other files' if p.get('in_other_files') else ''}: column '{p['column']}' has "
-        f"{p['what']} in {p['count']:,} row{'s' * (p['count'] > 1)} ({'such as ' * (p['count'] > 1)}"
-        f"{', '.join(p['examples'])}). {p['fix']}"
-        for p in merge_problems(problems)
-    ]
-    if lines:
+    if lines := list(map(_message, merge_problems(problems))):
         raise InputError("\n".join(lines))

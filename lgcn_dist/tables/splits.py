@@ -63,8 +63,7 @@ def _parse_times(text: pa.Array, column: str) -> pa.Array:
 def read_times(values: pa.Array, column: str) -> np.ndarray:
     """float64. Dates and timestamps become seconds since 1970."""
     moments = _parse_times(read_text(values, column), column) if kind_of(values.type) == "text" else values
-    times = (seconds_of(moments) if is_moment(moments.type) else doubles(moments)).to_numpy(
-        zero_copy_only=False
-    )
+    numbers = seconds_of(moments) if is_moment(moments.type) else doubles(moments)
+    times = numbers.to_numpy(zero_copy_only=False)
     refuse_rows(column, "missing times", "Give every edge a time.", ~np.isfinite(times))
     return times

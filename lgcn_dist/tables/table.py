@@ -1,123 +1,35 @@
-"""A table of Parquet or text files: its columns, and its rows in pieces that can be read apart."""
+"""A table of many files: its columns, its fingerprint, and its rows in pieces that can be read apart."""
 
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
+from typing import TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.commits import checksum, file_checksum
-from lgcn_dist.tables.discovery import find_files, folder_values, refuse_repeated_names, spelling_of
-from lgcn_dist.tables.problems import listing
+from lgcn_dist.storage.commits import checksum
+from lgcn_dist.tables.discovery import find_files, folder_values
+from lgcn_dist.tables.files import Batch, Span, TableFile, content_of, describe_file, read_batches
+from lgcn_dist.tables.problems import changed_meanwhile, listing
 from lgcn_dist.tables.text.file import TextFile, check_reading, odd_ids, settle_forms
 from lgcn_dist.tables.text.forms import ID_NUMBERS
-from lgcn_dist.tables.text.stream import TEXT_SUFFIXES, is_text
-from lgcn_dist.tables.text.survey import survey_of
+from lgcn_dist.tables.text.stream import is_text
 from lgcn_dist.tables.values import kind_of
 
+_File = TypeVar("_File")
+_Found = TypeVar("_Found")
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
-_READ_BUFFER_BYTES = 1 << 20
 _FILES_AT_ONCE = 8
 _TEXT_FILES_AT_ONCE = 3  # each takes about 100 MB
 
 
-@contextmanager
-def _open_parquet(location: Location) -> Iterator[pq.ParquetFile]:
-    try:
-        with pa.OSFile(location.path) if location.is_local else location.open() as file:
-            # A buffered stream keeps memory flat however large a row group is.
-            yield pq.ParquetFile(
-                file, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
-            )
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
-        if isinstance(error, PermissionError):
-            raise InputError(f"No permission to read {location}.") from None
-        if isinstance(error, OSError) and error.errno is not None and not location.is_local:
-            raise  # the store failed, not the file
-        reason = " ".join(str(error).split()).rstrip(".")
-        raise InputError(
-            f"{location} is not a whole, readable Parquet file ({reason}). Export it again as Parquet, or "
-            f"as CSV with a name that ends in {' or '.join(TEXT_SUFFIXES[:3])}. "
-            "If it is no part of the table, name the parts with a glob."
-        ) from None
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return kind.value_type
-    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) and kind != pa.uuid() else kind
-
-
-@dataclass(frozen=True)
-class TableFile:
-    location: Location
-    group_rows: list[int]
-    stored: dict[str, pa.DataType]
-    constants: dict[str, pa.Scalar]  # from key=value folders
-    text: TextFile | None = None  # read as one group of rows
-
-    @property
-    def types(self) -> dict[str, pa.DataType]:
-        return {name: value.type for name, value in self.constants.items()} | self.stored
-
-    def find(self, name: str) -> str | None:
-        """The file's spelling of a column name."""
-        return name if name in self.stored else spelling_of(name, self.types, self.location)
-
-    def batches(self, groups: range, names: list[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        if self.text:
-            yield from self.text.batches(names, batch_rows)
-        else:
-            with _open_parquet(self.location) as parquet:
-                yield from parquet.iter_batches(batch_rows, list(groups), names, use_threads=False)
-
-    def read_as_text(self, own: str) -> None:
-        """Cells as they were typed, and integers as their digits."""
-        if own not in self.stored:
-            self.constants[own] = self.constants[own].cast(pa.string())
-        elif self.text:
-            self.text.forms[own], self.stored[own] = "as typed", pa.string()
-        elif pa.types.is_integer(self.stored[own]):
-            self.stored[own] = pa.string()
-
-
-class Span(NamedTuple):
-    file: TableFile
-    groups: range
-
-
-class Batch(NamedTuple):
-    file: str
-    first_row: int
-    columns: dict[str, pa.Array]
-
-
-def read_batches(spans: Sequence[Span], names: Sequence[str], batch_rows: int) -> Iterator[Batch]:
-    for file, groups in spans:
-        spelling = {name: file.find(name) or name for name in names}
-        stored = list(dict.fromkeys(own for own in spelling.values() if own in file.stored))
-        first_row = sum(file.group_rows[: groups.start])
-        for batch in file.batches(groups, stored, batch_rows):
-            columns = {
-                name: batch[own].cast(file.stored[own])
-                if own in file.stored
-                else pa.repeat(file.constants[own], len(batch))
-                for name, own in spelling.items()
-            }
-            yield Batch(str(file.location), first_row, columns)
-            first_row += len(batch)
-
-
-def _content(file: Location) -> str:
-    return file_checksum(file) if file.is_local else str(file.fs.checksum(file.path))
+def _each(work: Callable[[_File], _Found], files: Iterable[_File]) -> list[_Found]:
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        return list(pool.map(work, files))
 
 
 def _describe_files(locations: list[Location], holds_edges: bool, store: str | None) -> list[TableFile]:
@@ -131,14 +43,7 @@ def _describe_files(locations: list[Location], holds_edges: bool, store: str | N
             key: pa.scalar(text, pa.string()).cast(pa.string() if key in text_keys else pa.int64())
             for key, text in found.items()
         }
-        if is_text(location):
-            text = TextFile(location, *survey_of(location, _content, holds_edges, store))
-            return TableFile(location, [text.survey.rows], {}, constants, text)
-        with _open_parquet(location) as parquet:
-            schema, metadata = parquet.schema_arrow, parquet.metadata
-        refuse_repeated_names(location, schema.names)
-        group_rows = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
-        return TableFile(location, group_rows, {own.name: _plain(own.type) for own in schema}, constants)
+        return describe_file(location, constants, holds_edges, store)
 
     with ThreadPoolExecutor(_TEXT_FILES_AT_ONCE if any(map(is_text, locations)) else _FILES_AT_ONCE) as pool:
         files = list(pool.map(describe, locations, folders))
@@ -171,14 +76,11 @@ class Table:
                     f"{self.setting}: {file} is a broken link, or was removed while the table was being read."
                 ) from None
 
-        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
-            return list(pool.map(of_file, self.locations))
+        return _each(of_file, self.locations)
 
     def check_unchanged(self) -> None:
         if self._stamp() != self._stamps:
-            raise InputError(
-                f"{self.setting} changed while it was being read. Run again when it is complete."
-            )
+            raise changed_meanwhile(self.setting)
 
     def has(self, name: str) -> bool:
         return any(file.find(name) for file in self.files)
@@ -216,35 +118,11 @@ class Table:
 
     def ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float]]:
         """The least and greatest value of each column of numbers, as far as the files' footers tell."""
-
-        def of_file(file: TableFile) -> list[tuple[str, float]]:
-            if file.text:
-                known = file.text.survey.columns
-                columns = [(name, known[own]) for name in names if (own := file.find(name)) in known]
-                return [
-                    (name, end)
-                    for name, c in columns
-                    if c.least <= c.greatest
-                    for end in (c.least, c.greatest)
-                ]
-            with _open_parquet(file.location) as parquet:
-                metadata = parquet.metadata
-            places = {metadata.schema.column(place).path: place for place in range(metadata.num_columns)}
-            found = [
-                (name, metadata.row_group(group).column(places[own]).statistics)
-                for name in names
-                if (own := file.find(name)) in places
-                for group in range(metadata.num_row_groups)
-            ]
-            return [(name, float(end)) for name, s in found if s and s.has_min_max for end in (s.min, s.max)]
-
-        ranges: dict[str, tuple[float, float]] = {}
-        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
-            for ends in pool.map(of_file, self.files if names else []):
-                for name, end in ends:
-                    least, greatest = ranges.get(name, (math.inf, -math.inf))
-                    ranges[name] = min(least, end), max(greatest, end)
-        return ranges
+        if not names:
+            return {}
+        by_file = _each(lambda file: file.extremes(names), self.files)
+        found = {name: [end for extremes in by_file for end in extremes.get(name, ())] for name in names}
+        return {name: (min(ends), max(ends)) for name, ends in found.items() if ends}
 
     def pieces(self, rows_each: int) -> list[list[Span]]:
         """Splits large files at row groups, and joins small files."""
@@ -265,11 +143,10 @@ class Table:
         """Follows the content, so that copying or touching the files changes nothing."""
 
         def of_file(file: TableFile) -> str:
-            content = file.text.content if file.text else _content(file.location)
+            content = file.text.content if file.text else content_of(file.location)
             return f"{content} {[str(file.constants.get(file.find(name) or name)) for name in names]}"
 
-        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
-            return checksum("\n".join(sorted(pool.map(of_file, self.files))))
+        return checksum("\n".join(sorted(_each(of_file, self.files))))
 
 
 def agree_on_ids(*columns: tuple[Table, str]) -> None:
@@ -277,9 +154,8 @@ def agree_on_ids(*columns: tuple[Table, str]) -> None:
     text_parts = [part for table, name in columns for part in table.text_parts(name)]
     parts = [(file, own) for table, name in columns for file in table.files if (own := file.find(name))]
     has_names = any(kind_of(file.types[own]) == "text" for file, own in parts)
-    if not text_parts or not (
-        has_names or any(file.forms[own] not in ID_NUMBERS for file, own in text_parts)
-    ):
+    are_numbers = not has_names and all(file.forms[own] in ID_NUMBERS for file, own in text_parts)
+    if are_numbers or not text_parts:
         return
     if odd := odd_ids(text_parts):
         log.warning("%s So the ids are read as strings, as they were typed.", odd)

@@ -10,7 +10,7 @@ Scores = dict[str, float]
 HITS_AT = (1, 10, 20, 50, 100)
 THRESHOLDS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.5)  # for a label to be predicted
 _CLEAR_GAIN = 0.01
-_LOWER_IS_BETTER = ("loss", "rmse", "mae")
+LOWER_IS_BETTER = ("loss", "rmse", "mae")
 
 
 @dataclass(frozen=True)
@@ -94,10 +94,7 @@ def error_scores(examples: int, squared: float, absolute: float, moments: np.nda
 
 
 def link_scores(examples: int, reciprocal: float, hits: np.ndarray, **ranked: np.ndarray) -> Scores:
-    losses = (
-        np.logaddexp(0, sign * ranked[kind].astype(float))
-        for kind, sign in (("positives", -1), ("negatives", 1))
-    )
+    losses = (np.logaddexp(0, logits.astype(float)) for logits in (-ranked["positives"], ranked["negatives"]))
     return {
         **ranking_scores(**ranked),
         "mrr": reciprocal / examples,
@@ -109,4 +106,4 @@ def link_scores(examples: int, reciprocal: float, hits: np.ndarray, **ranked: np
 def merit(scores: Scores, metric: str) -> tuple[float, float]:
     """Higher is better. The loss breaks ties, and stands in for a metric that the split cannot give."""
     metric = metric if metric in scores else "loss"
-    return -scores[metric] if metric in _LOWER_IS_BETTER else scores[metric], -scores["loss"]
+    return -scores[metric] if metric in LOWER_IS_BETTER else scores[metric], -scores["loss"]

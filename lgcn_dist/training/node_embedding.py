@@ -72,11 +72,8 @@ class NodeEmbedding:
         self._starts = starts.numpy()
 
     def own_rows(self, nodes: np.ndarray) -> Tensor:
-        return (
-            torch.from_numpy(self._vectors)
-            .index_select(0, torch.from_numpy(nodes - self._own.start))
-            .to(self._seat.device)
-        )
+        rows = torch.from_numpy(nodes - self._own.start)
+        return torch.from_numpy(self._vectors).index_select(0, rows).to(self._seat.device)
 
     def fetch(self, nodes: np.ndarray) -> Tensor:
         """The vectors of any distinct nodes. All workers must call it together, and then `step`."""
@@ -100,18 +97,16 @@ class NodeEmbedding:
         if self._seat.workers > 1:
             parts = _exchange(gradients[self._order], *self._counts) / self._seat.workers  # as DDP averages
             rows, places = np.unique(rows, return_inverse=True)
-            gradients = parts.new_zeros(len(rows), parts.shape[1]).index_add_(
-                0, torch.from_numpy(places), parts
-            )
+            gradients = parts.new_zeros(len(rows), parts.shape[1])
+            gradients.index_add_(0, torch.from_numpy(places), parts)
         _adagrad(rows, gradients.contiguous().numpy(), _RATE * lr, self._vectors, self._squares)
 
     def save(self, folder: Location) -> list[StoredFile]:
         files, size = list[StoredFile](), _FLOATS_IN_A_PART // self._vectors.shape[1]
+        columns = {"keys": self._keys, "vectors": self._vectors, "squares": self._squares}
         for start in range(0, len(self._own), size):
-            columns = {"keys": self._keys, "vectors": self._vectors, "squares": self._squares}
-            content = safetensors.numpy.save(
-                {name: rows[start : start + size] for name, rows in columns.items()}
-            )
+            part = {name: rows[start : start + size] for name, rows in columns.items()}
+            content = safetensors.numpy.save(part)
             files.append(StoredFile(folder / f"{self._seat.rank}-{len(files)}", checksum(content)))
             files[-1].location.write_bytes(content, durable=False)
         return files

@@ -92,20 +92,16 @@ def warm_start(earlier: SavedModel, card: ModelCard) -> SavedModel | None:
     if reads(old) != reads(card):
         return None
     card = card.model_copy(update={"preprocessing": _extended(old.preprocessing, card.preprocessing)})
-    if (
-        (then := old.target)
-        and (now := card.target)
-        and not _is_stale(then.shift, 1 / then.scale, now.shift, 1 / now.scale)
-    ):
+    then, now = old.target, card.target
+    if then and now and not _is_stale(then.shift, 1 / then.scale, now.shift, 1 / now.scale):
         card.target = now.model_copy(update={"shift": then.shift, "scale": then.scale})
     # One thing changes at a time, so an axis that grows is known to be the inputs' or the classes'.
     same_sizes = card.model_copy(update={"preprocessing": old.preprocessing, "classes": old.classes})
     more_inputs = card.model_copy(update={"classes": old.classes})
     stored, first, second, third = map(_shapes, (old, same_sizes, more_inputs, card))
     weights = safetensors.numpy.load(earlier.weights.network)
-    places = _places_of_inputs(
-        old.preprocessing, card.preprocessing, old.in_channels - old.preprocessing.width
-    )
+    extra = old.in_channels - old.preprocessing.width
+    places = _places_of_inputs(old.preprocessing, card.preprocessing, extra)
     if (
         stored == first
         and _grow(weights, first, second, places)

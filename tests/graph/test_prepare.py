@@ -7,7 +7,7 @@ import pytest
 
 import lgcn_dist
 from lgcn_dist import InputError, LgcnError
-from lgcn_dist.graph.build import partition, passes, plan
+from lgcn_dist.graph.build import numbering, partition, passes, plan
 from tests.graphs import make_tables, matrix_of, neighbors_by_id, prepared, reading, write_tables
 
 
@@ -125,7 +125,7 @@ def planted(communities=16, size=250, crossing=0.1):
 @pytest.mark.parametrize("limits", [{}, {"_MOST_CLUSTERS": 60, "_MOST_CLUSTER_EDGES": 2000, "_CHUNK": 300}])
 def test_partitioning_finds_communities_and_is_even(tmp_path, monkeypatch, limits):
     for name, value in limits.items():
-        monkeypatch.setattr(partition, name, value)
+        monkeypatch.setattr(numbering if name == "_CHUNK" else partition, name, value)
     result = lgcn_dist.prepare(write_tables(tmp_path, *planted()), "data.partitions=4", output=tmp_path)
     assert result["edge_cut"] < 0.12  # the planted cut is 0.075, and a hash cuts 0.75
     assert all(least >= 0.9 and most <= 1.1 for least, most in result["balance"].values())

@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 import lgcn_dist
-from lgcn_dist.graph.build import partition
+from lgcn_dist.graph.build import numbering
 from lgcn_dist.jobs.inspection.text import as_text
 from tests.graphs import with_column
 from tests.task_tables import graph_tables, in_split, link_tables, node_tables, written
@@ -17,7 +17,7 @@ from tests.task_tables import graph_tables, in_split, link_tables, node_tables, 
 
 @pytest.fixture
 def inspect(tmp_path, monkeypatch):
-    monkeypatch.setattr(partition, "_CHUNK", 64)
+    monkeypatch.setattr(numbering, "_CHUNK", 64)
 
     def run(tables, *settings, **changed):
         result = lgcn_dist.inspect(written(tmp_path, tables, **changed), *settings, output=tmp_path)

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from lgcn_dist.graph.build import plan
 from tests.graphs import reading, vector_column, with_column
 from tests.tables.helpers import EDGES, NODES, X, column_by_id, probabilities, write
 
@@ -125,7 +124,7 @@ def test_wide_mostly_zero_features_stay_sparse_on_disk(jobs):
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("sparse", [True, False])
 def test_first_rows_unlike_the_rest_do_not_decide_the_stored_form(jobs, monkeypatch, sparse, precision):
-    monkeypatch.setattr(plan, "_SAMPLE_ROWS", 10)
+    monkeypatch.setattr("lgcn_dist.tables.features._SAMPLE_ROWS", 10)
     matrix = np.random.default_rng(0).random((300, 64))
     matrix[slice(10, None) if sparse else slice(10), 1:] = 0
     nodes, setting = with_matrix(matrix), f"data.precision={precision}"

@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from lgcn_dist.tables.features import describe_features, read_numbers
-from lgcn_dist.tables.table import Table, read_batches
+from lgcn_dist.tables.files import read_batches
+from lgcn_dist.tables.table import Table
 from tests.graphs import neighbors_by_id, reading, with_column
 from tests.tables.helpers import EDGES, NODES, X, column_by_id, write
 

@@ -12,7 +12,8 @@ import pytest
 
 import lgcn_dist
 from lgcn_dist import InputError
-from lgcn_dist.tables.table import Table, agree_on_ids, read_batches
+from lgcn_dist.tables.files import read_batches
+from lgcn_dist.tables.table import Table, agree_on_ids
 from lgcn_dist.tables.text import cells, layout, survey
 from tests.graphs import neighbors_by_id, with_column
 from tests.tables.helpers import EDGES, NODES, X, renamed_ids, write

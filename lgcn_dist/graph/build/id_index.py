@@ -68,9 +68,8 @@ def sort_keys(builder: Builder, bucket: int, stage: str, files: Sequence[str], l
     listed_twice = order[repeats & (order < sum(map(len, sections[:listed])))]
     order = order[~repeats]
     columns = {name: rows[name].to_numpy()[order] for name in marks}
-    write_sections(
-        builder.plan.file(stage, bucket), to_batch({"key": keys[order], "order": order, **columns})
-    )
+    batch = to_batch({"key": keys[order], "order": order, **columns})
+    write_sections(builder.plan.file(stage, bucket), batch)
     return {
         "rows": len(order),
         "visible": int(np.count_nonzero(columns["side"] == TRAIN)),

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import pymetis
 
-from lgcn_dist.graph.arrays import ArrayWriter, map_array
+from lgcn_dist.graph.arrays import map_array
 from lgcn_dist.graph.build.builder import Builder
+from lgcn_dist.graph.build.numbering import chunks_of, number_nodes
 from lgcn_dist.graph.build.propagation import NOWHERE, crossing_edges, join_clusters, move_nodes
 from lgcn_dist.graph.build.spill import read_section, to_ragged
 from lgcn_dist.graph.manifest import in_view
-from lgcn_dist.ops.rows import Ragged, group_by, offsets_of
+from lgcn_dist.ops.rows import Ragged, offsets_of
 from lgcn_dist.tables.splits import TRAIN
 
 _CLUSTERS_PER_SHARD = 40
@@ -27,17 +28,13 @@ _MOST_CLUSTERS = 200_000
 _MOST_CLUSTER_EDGES = 1_000_000
 _METIS_BUDGET = 2_000_000  # edges over all tries
 _MOST_METIS_TRIES = 12
+_MIXTURES = np.array([(1, 1, 0.2), (1, 2, 0.2), (2, 1, 0.2)])  # of nodes, edges and seeds
 _SLACK = (0.08, 0.08, 0.08)  # how far from even a shard's nodes, edges and seeds may be
 # A dense core with more edges than a shard's share can only be evened by cutting through it. Cut edges cost
 # traffic at every step and uneven ones mostly disk, so past this share of all edges the core stays whole.
 _DEAREST_EDGE_BALANCE = 0.06
 _LOOSE_SLACK = (0.08, 1.0, 0.08)
 _UNWEIGHTED = np.empty(0, np.int64)
-_CHUNK = 1 << 20
-
-
-def chunks_of(count: int) -> list[slice]:
-    return [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)]
 
 
 class _Rows(NamedTuple):
@@ -84,10 +81,9 @@ def _cluster(stream: _Stream) -> tuple[np.ndarray, int]:
         weights[rows.nodes] = rows.loads.mean(axis=1)
     for turn in range(_CLUSTERING_ROUNDS):
         moves, limit = 0, 1 / _CLUSTERS_PER_SHARD
-        for first, (offsets, neighbors), _, loads in stream:
-            moves += join_clusters(
-                first, offsets, neighbors, loads.mean(axis=1), limit, turn, clusters, weights
-            )
+        for rows in stream:
+            loads = rows.loads.mean(axis=1)
+            moves += join_clusters(rows.first, *rows.edges, loads, limit, turn, clusters, weights)
         if moves < _FEW_MOVES * stream.nodes:
             break
 
@@ -132,9 +128,8 @@ def _contract(stream: _Stream, clusters: np.ndarray, count: int) -> tuple[_Rows,
     pairs = pairs[:crossing]
     pairs, weights = np.unique(np.concatenate([pairs, pairs << 32 | pairs >> 32]), return_counts=True)
     edges = Ragged(offsets_of(np.bincount(pairs >> 32, minlength=count)), pairs.astype(np.int32))
-    return _Rows(
-        0, edges, weights, _sum_loads(stream, clusters, count).astype(np.float32)
-    ), 2 * rate * stream.edges
+    loads = _sum_loads(stream, clusters, count).astype(np.float32)
+    return _Rows(0, edges, weights, loads), 2 * rate * stream.edges
 
 
 def _refine(
@@ -170,12 +165,9 @@ def _split_clusters(coarse: _Rows, count: int, edge_weight: float, slack: np.nda
     owners = coarse.edges.row_of_values()
     penalties = edge_weight / count * np.geomspace(0.1, 10, 12)
     splits = []
-    for attempt in range(
-        np.clip(_METIS_BUDGET // (len(owners) + count * len(coarse.loads)), 1, _MOST_METIS_TRIES)
-    ):
-        mixture = (
-            np.array([(1, 1, 0.2), (1, 2, 0.2), (2, 1, 0.2)][attempt % 3]) * (slack.min() / slack) ** 0.5
-        )
+    tries = np.clip(_METIS_BUDGET // (len(owners) + count * len(coarse.loads)), 1, _MOST_METIS_TRIES)
+    for attempt in range(tries):
+        mixture = _MIXTURES[attempt % len(_MIXTURES)] * (slack.min() / slack) ** 0.5
         weights = np.ceil((coarse.loads * mixture).sum(axis=1) * 1e7 / count).astype(np.int64)
         options = pymetis.Options(seed=attempt, ufactor=40)
         found = pymetis.part_graph(
@@ -205,23 +197,3 @@ def partition(builder: Builder, _: int, key_stage: str, totals: Sequence[int]) -
     penalties = max(stream.edges, stream.nodes) / count * np.geomspace(3, 300, 5)
     _refine(stream, shards, count, split.slack, penalties)
     return number_nodes(builder, shards)
-
-
-def number_nodes(builder: Builder, shards: np.ndarray) -> list[int]:
-    """Writes the node number of each rank, and returns the shards' bounds. Ranks keep their order."""
-    count, chunks = builder.plan.partitions, chunks_of(len(shards))
-    bounds = offsets_of(np.sum([np.bincount(shards[chunk], minlength=count) for chunk in chunks], 0))
-    next_node = bounds[:-1].copy()
-    with ArrayWriter(builder.plan.file("partition")) as writer:
-        for chunk in chunks:
-            order, starts = group_by(shards[chunk], count)
-            nodes = np.empty(len(order), np.int32)
-            nodes[order] = np.arange(len(order)) + (next_node - starts[:-1]).repeat(np.diff(starts))
-            next_node += np.diff(starts)
-            writer.append(nodes)
-    return bounds.tolist()
-
-
-def node_numbers(builder: Builder, nodes: int) -> np.ndarray:
-    """By rank."""
-    return map_array(builder.scratch.local_copy(builder.plan.file("partition")), np.int32, (nodes,))

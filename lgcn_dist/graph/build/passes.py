@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,11 @@ from lgcn_dist.graph.manifest import FeatureInfo, LabelInfo, Manifest, ShardInfo
 from lgcn_dist.graph.sparse import suits_sparse
 from lgcn_dist.ops.rows import offsets_of
 from lgcn_dist.storage import redact
+from lgcn_dist.tables.files import Span
 from lgcn_dist.tables.inputs import MAX_NODES, Inputs
 from lgcn_dist.tables.problems import Problem, raise_problems
 from lgcn_dist.tables.splits import SPLITS
-from lgcn_dist.tables.table import Span, Table
+from lgcn_dist.tables.table import Table
 
 RunStage = Callable[[str, Task, Sequence[tuple[Any, ...]]], Iterable[Any]]
 """Runs a task once for each tuple of arguments, and gives the results in order."""
@@ -48,15 +50,12 @@ def _collect(results: Iterable[dict[str, Any]], note: Callable[[dict[str, Any]],
     return files
 
 
-def _refuse(buckets: Sequence[dict[str, Any]], count: str, urls: Sequence[str], *text: str) -> None:
-    file, (column, what, fix) = ", ".join(map(redact, urls)), text
-    raise_problems(
-        Problem(
-            file=file, column=column, what=what, count=bucket[count], examples=bucket["examples"], fix=fix
-        )
-        for bucket in buckets
-        if bucket[count]
-    )
+def _refuse(
+    buckets: Sequence[dict[str, Any]], count: str, urls: Sequence[str], column: str, what: str, fix: str
+) -> None:
+    """`count` names the number of bad rows in a bucket's result."""
+    problem = partial(Problem, file=", ".join(map(redact, urls)), column=column, what=what, fix=fix)
+    raise_problems(problem(count=its[count], examples=its["examples"]) for its in buckets if its[count])
 
 
 class Passes:
@@ -77,16 +76,14 @@ class Passes:
         if self._plan.schema.edges.split_by == "time" and not self._cuts:
             times: list[float] = []
             tasks = [(spans, inputs.edges.rows) for spans in self._edge_pieces]
-            _collect(
-                self._run("Reading times", sample_times, tasks), lambda found: times.extend(found["times"])
-            )
+            samples = self._run("Reading times", sample_times, tasks)
+            _collect(samples, lambda found: times.extend(found["times"]))
             self._cuts = cuts_of(times)
         if inputs.graphs:
             self._graphs = self._read_rows("graphs", inputs.graphs)
         elif self._plan.schema.graphs and inputs.nodes:
-            named = self._run(
-                "Finding graphs", add_graphs, [(spans,) for spans in self._pieces(inputs.nodes)]
-            )
+            pieces = [(spans,) for spans in self._pieces(inputs.nodes)]
+            named = self._run("Finding graphs", add_graphs, pieces)
             self._graphs = self._index("graphs", "graph keys", _collect(named), 0)
         if inputs.nodes:
             self._nodes = nodes = self._read_rows("nodes", inputs.nodes)
@@ -95,6 +92,9 @@ class Passes:
             tasks_to_add = [(spans, nodes, self._cuts) for spans in self._edge_pieces]
             added = _collect(self._run("Adding nodes", add_unknown_nodes, tasks_to_add))
             self._nodes = self._index("nodes", "all keys", files + added, len(files))
+
+    def _for_each_bucket(self, stage: str, task: Task, *args: Any) -> list[Any]:
+        return list(self._run(stage, task, [args] * self._plan.sizes.buckets))
 
     def _pieces(self, table: Table) -> list[list[Span]]:
         return table.pieces(max(1, self._plan.sizes.bucket_bytes // self._plan.sizes.node_bytes))
@@ -106,44 +106,33 @@ class Passes:
 
     def _index(self, table: Rows, stage: str, files: Sequence[str], listed: int) -> Listing:
         plan = self._plan
-        buckets = list(
-            self._run(f"Sorting {stage}", sort_keys, [(stage, files, listed)] * plan.sizes.buckets)
-        )
+        buckets = self._for_each_bucket(f"Sorting {stage}", sort_keys, stage, files, listed)
         what, urls = f"a {table[:-1]} that is listed twice", getattr(plan.data, table)
         _refuse(buckets, "repeats", urls, schema_of(plan, table).id, what, "Keep one row for each id.")
         listing = Listing(stage, files, _ranges(offsets_of([bucket["rows"] for bucket in buckets]).tolist()))
         if listing.count > MAX_NODES:
             raise InputError(f"The graph has {listing.count:,} nodes, and the limit is {MAX_NODES:,}.")
-        self._visible, self._seeds = (
-            sum(bucket[name] for bucket in buckets) for name in ("visible", "seeds")
-        )
+        self._visible = sum(bucket["visible"] for bucket in buckets)
+        self._seeds = sum(bucket["seeds"] for bucket in buckets)
         list(self._run(f"Indexing {stage}", write_index, [(listing,)]))
         return listing
 
     def read_edges(self) -> None:
         plan, schema = self._plan, self._plan.schema.edges
-        results = self._run(
-            "Reading edges", scan_edges, [(spans, self._nodes, self._cuts) for spans in self._edge_pieces]
-        )
+        tasks = [(spans, self._nodes, self._cuts) for spans in self._edge_pieces]
+        results = self._run("Reading edges", scan_edges, tasks)
         files = _collect(results, lambda result: self._cleaned.update(result["cleaned"]))
-        buckets = list(self._run("Sorting edges", sort_edges, [(files, self._nodes)] * plan.sizes.buckets))
+        buckets = self._for_each_bucket("Sorting edges", sort_edges, files, self._nodes)
         columns = "' or '".join(column.name for column in schema.columns)
-        _refuse(
-            buckets,
-            "differing",
-            plan.data.edges,
-            columns,
-            "different values for repeats of an edge",
-            _REPEATS_FIX,
-        )
+        what = "different values for repeats of an edge"
+        _refuse(buckets, "differing", plan.data.edges, columns, what, _REPEATS_FIX)
         (plan.work / "edges").remove()
 
         self._seen_entries = sum(bucket[plan.views[0]] for bucket in buckets)
         self._edges = sum(bucket["all"] for bucket in buckets) // (1 if plan.data.directed else 2)
         self._cleaned["repeated_edges"] = self._inputs.edges.rows - self._cleaned.total() - self._edges
-        self._cleaned["added_nodes"] = (
-            self._nodes.count - self._inputs.nodes.rows if self._inputs.nodes else 0
-        )
+        listed = self._inputs.nodes
+        self._cleaned["added_nodes"] = self._nodes.count - listed.rows if listed else 0
         if plan.schema.task == "link":
             self._cleaned["held_out_repeats"] = sum(bucket["held_out_repeats"] for bucket in buckets)
 
@@ -163,10 +152,11 @@ class Passes:
         plan, schema, tally, labels = self._plan, self._plan.schema, self._tallies["nodes"], self.labels
         bounds, graph_bounds = self._place()
         vocabularies = [sorted(values) for values in tally.categories.values()]
+        unseen = [sorted(tally.categories[name] - seen) for name, seen in tally.seen_categories.items()]
         nonzeros = tally.nonzeros / max(1, self._visible)
         sparse = suits_sparse(schema.nodes.width, nonzeros / max(1, schema.nodes.width))
         found = Findings(self._nodes, self._graphs, labels.classes, vocabularies, sparse, np.array(bounds))
-        list(self._run("Dealing nodes", deal_bucket, [(found,)] * plan.sizes.buckets))
+        self._for_each_bucket("Dealing nodes", deal_bucket, found)
         for stage in ("nodes", "rows"):
             (plan.work / stage).remove()
         tasks = [(*own, found) for own in zip(_ranges(bounds), _ranges(graph_bounds), strict=True)]
@@ -188,9 +178,7 @@ class Passes:
                 columns=schema.nodes.features,
                 sparse=sparse,
                 vocabularies=vocabularies,
-                unseen_values=[
-                    sorted(tally.categories[c] - seen) for c, seen in tally.seen_categories.items()
-                ],
+                unseen_values=unseen,
                 nonzeros=round(nonzeros),
                 **summarise([result["nodes"] for result in written], self._visible),
             ),

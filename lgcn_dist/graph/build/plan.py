@@ -8,18 +8,15 @@ from pydantic import BaseModel
 
 from lgcn_dist.config import DataConfig
 from lgcn_dist.graph.manifest import View
-from lgcn_dist.graph.sparse import count_nonzeros, suits_sparse
+from lgcn_dist.graph.sparse import suits_sparse
 from lgcn_dist.storage import Location
-from lgcn_dist.tables.features import read_numbers
 from lgcn_dist.tables.inputs import Inputs
-from lgcn_dist.tables.problems import BadRows
 from lgcn_dist.tables.schema import Schema
 
 _COPIES_IN_A_TASK = 6  # the most that a task holds of its rows at once
 _LARGEST_BUCKET = 64 << 20  # on one host; larger ones only fall out of the CPU's caches
 _MOST_BUCKETS = 256  # past this, buckets grow as far as memory allows, since each costs a read of each spill
 _NODE_OVERHEAD = 96
-_SAMPLE_ROWS = 256
 
 
 class Sizes(BaseModel):
@@ -44,21 +41,9 @@ def _edge_bytes(inputs: Inputs) -> int:
 
 def estimate_bytes(inputs: Inputs) -> tuple[int, int]:
     """The size of the nodes and of the edges as they are spilled."""
-    density, width = _sample_density(inputs), inputs.schema.nodes.width
+    density, width = inputs.density, inputs.schema.nodes.width
     share = 2 * density if suits_sparse(width, density) else 1
     return _rows(inputs) * (_NODE_OVERHEAD + math.ceil(4 * width * share)), _edge_bytes(inputs)
-
-
-def _sample_density(inputs: Inputs) -> float:
-    layout = inputs.schema.nodes.features
-    if not inputs.nodes or not layout:
-        return 1.0
-    try:
-        head = inputs.nodes.head([column.name for column in layout], _SAMPLE_ROWS)
-        numbers = read_numbers(head.columns, layout, math.inf)
-    except BadRows:
-        return 1.0  # the first pass reports them, with a count
-    return count_nonzeros(numbers) / max(1, numbers.size)
 
 
 def choose_sizes(inputs: Inputs, task_memory: int) -> Sizes:
@@ -70,7 +55,7 @@ def choose_sizes(inputs: Inputs, task_memory: int) -> Sizes:
         buckets=math.ceil(total / bucket_bytes),
         bucket_bytes=bucket_bytes,
         node_bytes=node_bytes,
-        spills_sparse=suits_sparse(schema.width, _sample_density(inputs)),
+        spills_sparse=suits_sparse(schema.width, inputs.density),
     )
 
 

@@ -15,10 +15,10 @@ from lgcn_dist.graph.build.sort_edges import ROLE_OF_SPLIT, SPLIT_OF_ROLE, pack
 from lgcn_dist.graph.build.spill import to_batch, write_sections
 from lgcn_dist.ops.jit import Bytes, Int32s, UInt64Rows, kernel
 from lgcn_dist.tables.features import read_numbers
+from lgcn_dist.tables.files import Span, read_batches
 from lgcn_dist.tables.ids import keys_of, pair_keys, read_ids
 from lgcn_dist.tables.problems import BadRows, Problem, merge_problems, refuse_rows
 from lgcn_dist.tables.splits import NO_SPLIT, SHARES, SPLITS, hashed_splits, read_splits, read_times
-from lgcn_dist.tables.table import Span, read_batches
 from lgcn_dist.tables.values import doubles
 
 Cuts = Sequence[float] | None
@@ -140,10 +140,9 @@ def add_unknown_nodes(
     def flush() -> None:
         for side, arrays in enumerate(pending):
             for kind in {ids.type for ids in arrays}:  # uint64 may stand beside int64
+                distinct = pa.chunked_array(ids for ids in arrays if ids.type == kind).unique()
                 try:
-                    spill.add_unlisted(
-                        pa.chunked_array(ids for ids in arrays if ids.type == kind).unique(), side
-                    )
+                    spill.add_unlisted(distinct, side)
                 except BadRows as bad:
                     reader.problems.append(bad.problem(str(spans[0].file.location), 0))
             arrays.clear()
@@ -151,9 +150,8 @@ def add_unknown_nodes(
     for edges in reader.read(spans):
         sides = np.maximum(SPLIT_OF_ROLE[edges.roles], 0) * (plan.schema.task == "link")
         for side, arrays in enumerate(pending):
-            arrays += (
-                end.ids.filter((end.ranks == UNKNOWN) & (sides == side)) for end in (edges.src, edges.dst)
-            )
+            for end in (edges.src, edges.dst):
+                arrays.append(end.ids.filter((end.ranks == UNKNOWN) & (sides == side)))
         if sum(ids.nbytes for arrays in pending for ids in arrays) > plan.sizes.bucket_bytes // 2:
             flush()
     flush()
@@ -177,9 +175,8 @@ def _entries(
 def _spill(plan: Plan, name: str, pending: list[pa.RecordBatch]) -> None:
     batch = pa.concat_batches(pending)
     pending.clear()
-    write_sections(
-        plan.work / name, batch.drop_columns("bucket"), batch["bucket"].to_numpy(), plan.sizes.buckets
-    )
+    buckets = batch["bucket"].to_numpy()
+    write_sections(plan.work / name, batch.drop_columns("bucket"), buckets, plan.sizes.buckets)
 
 
 def scan_edges(builder: Builder, task: int, spans: list[Span], nodes: Listing, cuts: Cuts) -> dict[str, Any]:

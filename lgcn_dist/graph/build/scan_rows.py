@@ -16,12 +16,12 @@ from lgcn_dist.graph.build.spill import to_batch, to_matrix, write_sections
 from lgcn_dist.graph.build.tally import Tally
 from lgcn_dist.graph.sparse import to_sparse
 from lgcn_dist.tables.features import read_categories, read_numbers
+from lgcn_dist.tables.files import Span, read_batches
 from lgcn_dist.tables.ids import keys_of, read_ids
 from lgcn_dist.tables.labels import read_labels
 from lgcn_dist.tables.problems import BadRows, Problem, merge_problems, refuse_rows
 from lgcn_dist.tables.schema import RowSchema
 from lgcn_dist.tables.splits import NO_SPLIT, TRAIN, hashed_splits, read_splits
-from lgcn_dist.tables.table import Span, read_batches
 
 Rows = Literal["nodes", "graphs"]
 _BATCH_BYTES = 4 << 20

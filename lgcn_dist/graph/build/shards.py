@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from lgcn_dist.graph.build.builder import Builder
 from lgcn_dist.graph.build.id_index import Listing
 from lgcn_dist.graph.build.moments import Moments
-from lgcn_dist.graph.build.partition import node_numbers
+from lgcn_dist.graph.build.numbering import node_numbers
 from lgcn_dist.graph.build.plan import Plan
 from lgcn_dist.graph.build.spill import read_section, to_batch, to_matrix, to_ragged, write_sections
 from lgcn_dist.graph.build.whole_graphs import graph_pieces
@@ -115,6 +115,14 @@ def _as_pairs(rows: Column, first_node: int) -> np.ndarray:
     return np.column_stack([rows.values, rows.row_of_values() + np.int32(first_node)])
 
 
+def _with_listed_pairs(columns: dict[str, Column], first_node: int) -> dict[str, Column]:
+    pairs = {name: _as_pairs(rows, first_node) for name, rows in columns.items() if name.startswith("pairs.")}
+    # A training pair's row ends with what hiding it takes from a degree.
+    taken = pairs.pop("pairs.taken").view(np.int32)
+    pairs["pairs.train"] = np.hstack([pairs["pairs.train"], taken])
+    return {name: pairs.get(name, rows) for name, rows in columns.items() if name != "pairs.taken"}
+
+
 def _training_examples(splits: Column, first: int) -> dict[str, Column]:
     return {TRAINING_EXAMPLES: (np.flatnonzero(splits == TRAIN) + first).astype(np.int32)}
 
@@ -125,9 +133,8 @@ def _write_graphs(builder: Builder, writers: ArrayWriters, own: range, found: Fi
         graphs = found.graphs.rows(builder.plan, bucket)[rows]
         columns = {f"graph.{name}": _column(name, graphs[name], builder.plan) for name in ("id", "split")}
         writers.append(_training_examples(columns["graph.split"], own.start + writers["graph.split"].rows))
-        writers.append(
-            columns | {"graph.label": _stored_labels(graphs["label"], found.classes), "graph.nodes": members}
-        )
+        labels = _stored_labels(graphs["label"], found.classes)
+        writers.append(columns | {"graph.label": labels, "graph.nodes": members})
 
 
 def write_shard(builder: Builder, shard: int, nodes: range, graphs: range, found: Findings) -> dict[str, Any]:
@@ -151,13 +158,7 @@ def write_shard(builder: Builder, shard: int, nodes: range, graphs: range, found
 
             if not found.graphs:
                 writers.append(_training_examples(columns["split"], first))
-            pairs = {
-                name: _as_pairs(rows, first) for name, rows in columns.items() if name.startswith("pairs.")
-            }
-            if pairs:  # a training pair's row ends with what hiding it takes from a degree
-                taken = pairs.pop("pairs.taken").view(np.int32)
-                pairs["pairs.train"] = np.hstack([pairs["pairs.train"], taken])
-            writers.append({name: rows for name, rows in columns.items() if name != "pairs.taken"} | pairs)
+            writers.append(_with_listed_pairs(columns, first) if schema.task == "link" else columns)
         if found.graphs:
             _write_graphs(builder, writers, graphs, found)
 

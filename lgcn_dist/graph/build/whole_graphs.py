@@ -7,7 +7,7 @@ import numpy as np
 from lgcn_dist.graph.arrays import ArrayWriter, map_array
 from lgcn_dist.graph.build.builder import Builder
 from lgcn_dist.graph.build.id_index import IdIndex, Listing
-from lgcn_dist.graph.build.partition import chunks_of, node_numbers, number_nodes
+from lgcn_dist.graph.build.numbering import chunks_of, node_numbers, number_nodes
 from lgcn_dist.ops.jit import Int32s, Int64s, Out, kernel
 from lgcn_dist.ops.rows import Ragged
 

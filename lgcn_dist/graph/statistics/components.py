@@ -3,7 +3,7 @@
 import numpy as np
 
 from lgcn_dist.graph.arrays import map_array
-from lgcn_dist.graph.build.partition import chunks_of
+from lgcn_dist.graph.build.numbering import chunks_of
 from lgcn_dist.graph.statistics.distribution import Distribution, Histogram
 from lgcn_dist.ops.jit import Int32s, Int64s, Out, helper, kernel
 from lgcn_dist.ops.rows import Ragged

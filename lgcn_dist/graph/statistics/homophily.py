@@ -5,7 +5,7 @@ from typing import TypedDict
 import numpy as np
 
 from lgcn_dist.graph.arrays import map_array
-from lgcn_dist.graph.build.partition import chunks_of
+from lgcn_dist.graph.build.numbering import chunks_of
 from lgcn_dist.graph.manifest import Manifest
 from lgcn_dist.graph.shard import Shard
 from lgcn_dist.ops.jit import Bytes, DoubleRows, Doubles, Int32s, Int64s, Out, kernel

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lgcn_dist.graph.build.partition import chunks_of
+from lgcn_dist.graph.build.numbering import chunks_of
 from lgcn_dist.graph.manifest import TRAINING_EXAMPLES, PreparedGraph, in_view
 from lgcn_dist.graph.shard import Shard
 from lgcn_dist.graph.statistics.components import Components

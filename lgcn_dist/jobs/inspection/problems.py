@@ -45,16 +45,12 @@ def _category_names(features: FeatureInfo) -> list[str]:
 
 
 def _of_features(features: FeatureInfo, rows: int, what: str) -> Iterator[tuple[str, str]]:
-    names, missing, deviation = (
-        _number_names(features),
-        np.array(features.missing),
-        np.array(features.deviation),
-    )
+    names = _number_names(features)
+    missing, deviation = np.array(features.missing), np.array(features.deviation)
     reach = np.array(features.largest) - np.abs(features.mean)
     sizes = dict(zip(_category_names(features), map(len, features.vocabularies), strict=True))
     # Where nulls occur, whether a value is there is a feature in itself.
-    constant = list(names[(deviation == 0) & np.isin(missing, (0, rows))])
-    if constant:
+    if constant := list(names[(deviation == 0) & np.isin(missing, (0, rows))]):
         yield "constant", f"These {what} never vary, and can be left out: {_some(constant)}."
     if empty := list(names[(missing > _MOSTLY * rows) & (missing < rows)]):
         yield "mostly_null", f"These {what} are null in over half the rows: {_some(empty)}."

@@ -54,13 +54,9 @@ def shown(value: object) -> str:
     if value is None:
         return "–"
     if isinstance(value, float):
-        return (
-            f"{value:,.0f}"
-            if abs(value) >= 1000
-            else f"{value:.2g}"
-            if 0 < abs(value) < 0.001
-            else f"{value:.3f}"
-        )
+        if abs(value) >= 1000:
+            return f"{value:,.0f}"
+        return f"{value:.2g}" if 0 < abs(value) < 0.001 else f"{value:.3f}"
     text = f"{value:,}" if type(value) is int else str(value)
     # A control character could hide or reorder the text around it.
     return text if text.isprintable() else repr(text)[1:-1]

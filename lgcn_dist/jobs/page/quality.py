@@ -27,10 +27,8 @@ def kind_of(card: ModelCard) -> str:
 
 
 def _ranked(found: Diagnosis) -> tuple[np.ndarray, np.ndarray]:
-    positives, negatives = (
-        np.sort(np.concatenate(found.model.lists[name])) for name in ("positives", "negatives")
-    )
-    return positives, negatives
+    lists = found.model.lists
+    return np.sort(np.concatenate(lists["positives"])), np.sort(np.concatenate(lists["negatives"]))
 
 
 def baseline_scores(found: Diagnosis) -> Scores:
@@ -48,9 +46,8 @@ def baseline_scores(found: Diagnosis) -> Scores:
 
 def _commonest(found: Diagnosis) -> list[int]:
     actual, predicted, _ = found.model.sums["counts"]
-    return [
-        int(number) for number in np.argsort(-actual, kind="stable") if actual[number] or predicted[number]
-    ]
+    order = np.argsort(-actual, kind="stable")
+    return order[(actual + predicted)[order] > 0].tolist()
 
 
 def _by_class(found: Diagnosis, names: Sequence[str], noun: str) -> Card:

@@ -43,6 +43,5 @@ def rounds_chart(history: Sequence[Record], metric: str) -> Iterator[Card]:
 
 def history_table(history: Sequence[Record]) -> Iterator[Card]:
     if history:
-        yield Card(
-            "History of versions", Table(_HEAD, list(map(_row, history[::-1])), (0, 1, 3, 4, 7)), wide=True
-        )
+        table = Table(_HEAD, list(map(_row, history[::-1])), text_columns=(0, 1, 3, 4, 7))
+        yield Card("History of versions", table, wide=True)

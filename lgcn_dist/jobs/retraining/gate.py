@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lgcn_dist.jobs.retraining.model_folder import StoredVersion
 from lgcn_dist.jobs.retraining.records import Comparison
-from lgcn_dist.tasks.scores import Scores, merit
+from lgcn_dist.tasks.scores import LOWER_IS_BETTER, Scores, merit
 from lgcn_dist.training.checkpoints import SavedModel
 
 _COLLAPSE = 0.1  # a fall that ordinary drift does not bring from one round to the next
@@ -24,8 +24,7 @@ class _Scale(NamedTuple):
 
     @property
     def has_units(self) -> bool:
-        """True of the metrics for which lower is better."""
-        return merit({self.metric: 1.0, "loss": 1.0}, self.metric)[0] < 0
+        return self.metric in LOWER_IS_BETTER
 
     def shortfall(self, scores: Scores, standard: Scores) -> float:
         """How much worse `scores` are; with units, as a share of the standard."""
@@ -72,9 +71,8 @@ def judge(found: Comparison, candidate: SavedModel, current: StoredVersion | Non
         is_yardstick = scale.metric in found.current and (
             has_new_classes or scale.shortfall(found.current, then.candidate) <= collapse
         )
-        if scale.shortfall(found.candidate, then.candidate) > tolerance + (
-            collapse if is_yardstick else noise
-        ):
+        allowed = tolerance + (collapse if is_yardstick else noise)
+        if scale.shortfall(found.candidate, then.candidate) > allowed:
             advice = "Check the input. If the fall is real, run once with a larger retrain.tolerance."
             return Verdict(False, f"{reason} {advice}")
 
@@ -85,6 +83,6 @@ def judge(found: Comparison, candidate: SavedModel, current: StoredVersion | Non
         or scale.metric not in found.baseline
         or scale.shortfall(found.candidate, found.baseline) < -max(tolerance, scale.noise(found.examples))
     )
-    return Verdict(
-        True, against(found.current, of_current) if scale.metric in found.current else reason, is_new_baseline
-    )
+    if scale.metric in found.current:
+        reason = against(found.current, of_current)
+    return Verdict(True, reason, is_new_baseline)

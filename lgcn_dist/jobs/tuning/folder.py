@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable
 
-import yaml
-
 from lgcn_dist.config import Config
+from lgcn_dist.config.loading import as_yaml
 from lgcn_dist.errors import InputError
-from lgcn_dist.jobs.run_folder import without_secrets
 from lgcn_dist.jobs.tuning.records import FORMAT, Study
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.claims import Claim
 from lgcn_dist.storage.commits import read_manifest
+from lgcn_dist.storage.redaction import without_secrets
 
 
 class TuningFolder:
@@ -48,4 +47,4 @@ class TuningFolder:
     def write_best(self, config: Config, claim: Claim) -> None:
         """Only what was given or searched, so that `auto` still follows the graph that it is used on."""
         settings = without_secrets(config.model_dump(mode="json", exclude_unset=True, exclude={"tune"}))
-        claim.write_bytes(self.best, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
+        claim.write_bytes(self.best, as_yaml(settings))

@@ -8,6 +8,7 @@ import statistics
 from typing import Any
 
 import optuna
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, create_trial
 
 from lgcn_dist.jobs.tuning.records import Study, Trial
@@ -26,7 +27,7 @@ class Pruned(Exception):
         self.step, self.val = step, val
 
 
-def _optuna_study(trials: list[FrozenTrial], sampler: optuna.samplers.BaseSampler) -> optuna.Study:
+def _optuna_study(trials: list[FrozenTrial], sampler: BaseSampler) -> optuna.Study:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce each study
     try:
@@ -54,10 +55,8 @@ def propose(study: Study, space: Space, seed: int) -> dict[str, Any] | None:
     """Settings that no trial has had. None once the space is used up."""
     own_seed = derive_key(seed, "tune", len(study.trials)) % 2**32
     evidence = [known for trial in study.trials if (known := _as_evidence(trial, study, space))]
-    guided = _optuna_study(
-        evidence, optuna.samplers.TPESampler(seed=own_seed, n_startup_trials=_RANDOM_TRIALS)
-    )
-    blind = _optuna_study([], optuna.samplers.RandomSampler(own_seed))
+    guided = _optuna_study(evidence, TPESampler(seed=own_seed, n_startup_trials=_RANDOM_TRIALS))
+    blind = _optuna_study([], RandomSampler(own_seed))
     distributions = {key: dimension.distribution for key, dimension in space.items()}
     for source in (guided, *[blind] * _DRAWS_FOR_A_NEW_POINT):
         points = source.ask(distributions).params

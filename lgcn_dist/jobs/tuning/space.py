@@ -7,6 +7,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from pydantic import TypeAdapter, ValidationError
 
 from lgcn_dist.config import Config, overrides_of
+from lgcn_dist.config.loading import reason_of
 from lgcn_dist.errors import InputError
 from lgcn_dist.jobs.tuning.default_space import default_space
 
@@ -70,8 +71,7 @@ def _typed(key: str, text: str) -> Any:
     try:
         return TypeAdapter(kind).validate_python(value)
     except ValidationError as error:
-        reason = error.errors()[0]["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        raise InputError(f"'{text}' {reason.partition(', unable')[0]}.") from None
+        raise InputError(f"'{text}' {reason_of(error.errors()[0])}.") from None
 
 
 def _dimension(key: str, text: str) -> Choices | Range:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage import Location
+from lgcn_dist.tables.problems import changed_meanwhile
 from lgcn_dist.tables.text.cells import read_cells
 from lgcn_dist.tables.text.forms import FORMS, common_form
 from lgcn_dist.tables.text.survey import ColumnSurvey, Survey
@@ -33,18 +34,15 @@ class TextFile:
         layout, rows = self.survey.layout, 0
         assert layout is not None
         names = names or layout.names[:1]  # a batch needs a column to have a length
-        changed = InputError(
-            f"{self.location} changed while it was being read. Run again when it is complete."
-        )
         for cells in read_cells(self.location, layout, names, batch_rows):
             try:
                 batch = pa.record_batch({name: FORMS[self.forms[name]].parse(cells[name]) for name in names})
             except pa.ArrowInvalid:
-                raise changed from None
+                raise changed_meanwhile(self.location) from None
             rows += len(batch)
             yield batch
         if rows != self.survey.rows:
-            raise changed
+            raise changed_meanwhile(self.location)
 
 
 def settle_forms(files: Sequence[TextFile]) -> None:

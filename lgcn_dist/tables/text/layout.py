@@ -56,11 +56,10 @@ def _dialect(sample: Sequence[str]) -> tuple[str, str]:
     lines = lines[: max((end for end, count in enumerate(quotes, 1) if count % 2 == 0), default=1)]
     (found,) = query(lambda duck, path: duck.sql(_SNIFF, params=[path]), lines, 1)
     separator, escape, width = (column[0].as_py() for column in found)
+    has_spaces = all(len(line.split()) > 1 for line in lines)
     if all("\t" in line for line in lines):
         separator = "\t"  # even if names such as "Doe, J." hold more commas
-    elif (width == 1 or _ONLY_NUMBERS.fullmatch("".join(lines))) and all(
-        len(line.split()) > 1 for line in lines
-    ):
+    elif has_spaces and (width == 1 or _ONLY_NUMBERS.fullmatch("".join(lines))):
         separator = SPACES
     return separator, escape if escape == "\\" else '"'
 

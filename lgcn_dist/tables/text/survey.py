@@ -15,7 +15,7 @@ from lgcn_dist.progress import log
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import checksum
 from lgcn_dist.tables.discovery import refuse_repeated_names
-from lgcn_dist.tables.problems import describe
+from lgcn_dist.tables.problems import changed_meanwhile, describe
 from lgcn_dist.tables.text.cells import read_cells
 from lgcn_dist.tables.text.forms import MISSING, parse_any, without_missing
 from lgcn_dist.tables.text.layout import Layout, find_layout
@@ -44,10 +44,8 @@ class ColumnSurvey(BaseModel, ser_json_inf_nan="constants"):
         self.values += count
         if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
             ends = pc.min_max(values).as_py()
-            self.least, self.greatest = (
-                min(self.least, float(ends["min"])),
-                max(self.greatest, float(ends["max"])),
-            )
+            self.least = min(self.least, float(ends["min"]))
+            self.greatest = max(self.greatest, float(ends["max"]))
             self.number_like += count
         elif pa.types.is_list(values.type):
             self.number_like += count
@@ -114,7 +112,7 @@ def survey_of(
         return content, Survey.model_validate_json(note.read_bytes())
     survey = _survey(location, holds_edges)
     if identify(location) != content:
-        raise InputError(f"{location} changed while it was being read. Run again when it is complete.")
+        raise changed_meanwhile(location)
     with suppress(OSError):  # without the note, the next run only takes longer
         note.write_bytes(survey.model_dump_json().encode(), durable=False)
     return content, survey
