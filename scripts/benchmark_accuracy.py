@@ -7,19 +7,18 @@ second call finds the finished ones.
 """
 
 import argparse
-import json
 import logging
 import statistics
+import time
 from pathlib import Path
 
 import lgcn_dist
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CITATIONS = ("cora", "citeseer", "pubmed")
-SEEDS = dict.fromkeys(CITATIONS, 10) | {"amazon_photo": 5, "tolokers": 5, "deezer_hu": 3}
-CONFIGS = {name: EXAMPLES / f"{name}.yaml" for name in SEEDS} | {"tolokers": EXAMPLES / "tolokers_lgcn.yaml"}
+GRAPHS = (*CITATIONS, "amazon_photo", "tolokers", "deezer_hu")
+CONFIGS = {name: EXAMPLES / f"{name}.yaml" for name in GRAPHS} | {"tolokers": EXAMPLES / "tolokers_lgcn.yaml"}
 METRICS = {"tolokers": "roc_auc", "deezer_hu": "micro_f1"}
-SEEDS_OF_DEFAULTS = 3
 # Smaller batches take more steps, and their weights are averaged over more.
 A_TENTH = {
     "pubmed": "",  # as its example has it
@@ -36,44 +35,44 @@ TABLES = {
     "k": (("pubmed",), {f"k = {k}": f"model.k={k}" * (k != 4) for k in (2, 4, 8, 16)}),
     "depth": (("pubmed",), {f"{n} LGCLs": f"model.num_layers={n}" * (n != 1) for n in (0, 1, 2, 4, 8)}),
     "sub-graphs": (tuple(A_TENTH), {"Whole graph": {"pubmed": "sampler.max_nodes=null"}, "A tenth": A_TENTH}),
-    "defaults": (tuple(SEEDS), {"Example": "", "Defaults": None}),
+    "defaults": (GRAPHS, {"Example": "", "Defaults": None}),
 }
 
 
-def cell(data, folder, graph, settings):
-    """Test scores in percent. `settings` of None runs with no config at all."""
-    tables = {table: data / graph / f"{table}.parquet" for table in ("nodes", "edges")}
-    settings = settings.get(graph, "") if isinstance(settings, dict) else settings
+def run(args, graph, settings, seed):
+    """The test score in percent, and the CPU seconds. `settings` of None runs with no config at all."""
+    data = {table: args.data / graph / f"{table}.parquet" for table in ("nodes", "edges")}
     sources = [] if settings is None else [CONFIGS[graph], *settings.split()]
-    runs, scores, seconds = (
-        folder / graph / ("defaults" if settings is None else f"example {settings}"),
-        [],
-        [],
+    output = args.folder / graph / ("defaults" if settings is None else f"example {settings}") / str(seed)
+    began, seconds = time.process_time(), output.with_suffix(".seconds")
+    result = lgcn_dist.train(
+        *sources, "cluster.threads=1", data=data | {"store": args.folder}, seed=seed, output=output
     )
-    for seed in range(SEEDS_OF_DEFAULTS if settings is None else SEEDS[graph]):
-        output = runs / str(seed)
-        result = lgcn_dist.train(
-            *sources, "cluster.threads=1", data=tables | {"store": folder}, seed=seed, output=output
-        )
-        scores.append(100 * result["test"][METRICS.get(graph, "accuracy")])
-        seconds.append(json.loads((output / "metrics.jsonl").read_text().splitlines()[-1])["elapsed"])
-    return f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}" + f", {max(seconds):.0f} s" * (
-        settings is None
-    )
+    if not seconds.exists():
+        seconds.write_text(str(time.process_time() - began))
+    return 100 * result["test"][METRICS.get(graph, "accuracy")], float(seconds.read_text())
+
+
+def cell(args, graph, settings):
+    settings = settings.get(graph, "") if isinstance(settings, dict) else settings
+    scores, seconds = zip(*(run(args, graph, settings, seed) for seed in range(args.seeds)), strict=True)
+    text = f"{statistics.mean(scores):.2f} ± {statistics.pstdev(scores):.1f}"
+    return f"{text}, {max(seconds):.0f} s" if settings is None else text
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--graphs", nargs="+", choices=SEEDS, default=list(SEEDS))
+    parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     args = parser.parse_args()
     logging.getLogger("lgcn_dist").setLevel(logging.WARNING)
     for graphs, columns in map(TABLES.get, args.tables):
         print(f"\n| Graph | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
         for graph in (name for name in graphs if name in args.graphs):
-            cells = (cell(args.data, args.folder, graph, settings) for settings in columns.values())
+            cells = (cell(args, graph, settings) for settings in columns.values())
             print(f"| {graph} | {' | '.join(cells)} |", flush=True)
 
 
