@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from generated import generated_tables
-from measure import COMMAND, measure
+from measure import COMMAND, measure, table_settings
 
 PARTS = 4
 PEER = """
@@ -39,10 +39,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder")
     parser.add_argument("--dgl-python", required=True)
+    parser.add_argument("--nodes", type=int, default=1_000_000)
+    parser.add_argument("--edges", type=int, default=15_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    tables = generated_tables(args.folder, 1_000_000, 15_000_000)
-    data = (f"data.nodes={tables}/nodes.parquet", f"data.edges={tables}/edges.parquet")
+    tables = generated_tables(args.folder, args.nodes, args.edges)
+    data = table_settings(tables)
 
     rounds = {"DGL": [], "lgcn_dist": []}
     for _ in range(args.rounds):

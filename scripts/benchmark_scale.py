@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from generated import generated_tables
-from measure import COMMAND, logged_steps, measure
+from measure import COMMAND, logged_steps, measure, table_settings
 
 NARROW_LGCN = (
     *("model.hidden_channels=32", "model.conv_channels=32", "model.dropout=0.5"),
@@ -30,8 +30,7 @@ def main():
 
     tables = generated_tables(args.folder, args.nodes, args.edges)
     run = Path(tempfile.mkdtemp(dir=args.folder))
-    settings = [f"data.nodes={tables}/nodes.parquet", f"data.edges={tables}/edges.parquet", f"output={run}"]
-    settings += ["train.steps=200", *NARROW_LGCN, *args.settings]
+    settings = [*table_settings(tables), f"output={run}", "train.steps=200", *NARROW_LGCN, *args.settings]
     cluster = [setting for setting in args.settings if setting.startswith("cluster.")]
     try:
         stages = {

@@ -14,11 +14,12 @@ from unittest import mock
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from measure import logged_steps
 
 import lgcn_dist
 from lgcn_dist.jobs.retraining.model_folder import ModelFolder
 
-SETTINGS = {"train.steps": 120, "train.eval_every": 4, "train.patience": None, "cluster.threads": 1}
+SETTINGS = {"train.eval_every": 4, "train.patience": None, "cluster.threads": 1}
 
 
 def write_days(source: Path, folder: Path, seed: int) -> list[dict[str, Path]]:
@@ -35,18 +36,19 @@ def write_days(source: Path, folder: Path, seed: int) -> list[dict[str, Path]]:
 
 
 def first_step_at(run: Path, accuracy: float) -> int | None:
-    entries = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    entries = logged_steps(run)
     return next(
         (entry["step"] for entry in entries if entry.get("val", {}).get("accuracy", 0) >= accuracy), None
     )
 
 
-def measure(source: Path, folder: Path, seed: int, warm_settings: list[str]) -> dict[str, object]:
+def measure(source: Path, folder: Path, seed: int, steps: int, warm_settings: list[str]) -> dict[str, object]:
     yesterday, today = write_days(source, folder, seed)
-    lgcn_dist.retrain(yesterday, SETTINGS, seed=seed, output=folder / "models")
-    target = lgcn_dist.train(today, SETTINGS, seed=seed, output=folder / "cold")["val"]["accuracy"]
+    settings = SETTINGS | {"train.steps": steps, "seed": seed}
+    lgcn_dist.retrain(yesterday, settings, output=folder / "models")
+    target = lgcn_dist.train(today, settings, output=folder / "cold")["val"]["accuracy"]
     with mock.patch.object(ModelFolder, "prune"):  # keeps the candidate's metrics
-        warm = lgcn_dist.retrain(today, SETTINGS, *warm_settings, seed=seed, output=folder / "models")
+        warm = lgcn_dist.retrain(today, settings, *warm_settings, output=folder / "models")
     runs = {"cold": folder / "cold", "warm": max(folder.glob("models/candidates/*"))}
     return {
         "cold_accuracy": round(target, 4),
@@ -62,12 +64,11 @@ if __name__ == "__main__":
     parser.add_argument("name", help="a folder in LGCN_DATA, such as cora")
     parser.add_argument("settings", nargs="*", help="for the warm round, such as train.lr=0.002")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=120)
     options = parser.parse_args()
     logging.getLogger("lgcn_dist").setLevel(logging.WARNING)
     tables = Path(os.environ.get("LGCN_DATA", "../shared/data"), options.name)
     for number in range(options.seeds):
         with tempfile.TemporaryDirectory() as scratch:
-            print(
-                json.dumps({"seed": number} | measure(tables, Path(scratch), number, options.settings)),
-                flush=True,
-            )
+            found = measure(tables, Path(scratch), number, options.steps, options.settings)
+        print(json.dumps({"seed": number} | found), flush=True)

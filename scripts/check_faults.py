@@ -20,6 +20,7 @@ from pathlib import Path
 
 import psutil
 from hosts import RAY_ADDRESS, Host, build_hosts, isolate, join_ray, start_moto, start_ray
+from measure import table_settings
 
 import lgcn_dist
 from lgcn_dist.graph.manifest import PreparedGraph, shard_folder
@@ -36,7 +37,7 @@ KILLS = {
     "promotion": {"driver": 3},
 }
 VICTIMS = ("driver", "worker", "sampler", "shard server", "builder", "node")
-LEAST_KILLS = 50
+MOST_MISSED = 6  # kills whose victim never turns up
 STEPS = 60
 SETTINGS = (
     "data.partitions=4",
@@ -58,10 +59,13 @@ Plan = dict[str, list[tuple[int, str]]]
 """For each phase, in order: how many of its actions come before a kill, and the victim."""
 
 
-def plan_kills(chance: random.Random, actions: dict[str, set[str]]) -> Plan:
+def plan_kills(chance: random.Random, actions: dict[str, set[str]], most: int | None) -> Plan:
+    kills = [(phase, victim) for phase, counts in KILLS.items() for victim in Counter(counts).elements()]
+    if most is not None:  # a node takes long to miss and to start again
+        kills = [kill for kill in chance.sample(kills, len(kills)) if kill[1] != "node"][:most]
     plan = {}
-    for phase, counts in KILLS.items():
-        victims = list(Counter(counts).elements())
+    for phase in KILLS:
+        victims = [victim for own, victim in kills if own == phase]
         chance.shuffle(victims)
         moments = sorted(chance.sample(range(len(actions[phase])), len(victims)))
         plan[phase] = list(zip(moments, victims, strict=True))
@@ -93,8 +97,8 @@ class Round:
         self.actions: dict[str, set[str]] = defaultdict(set)
         self.kills: Counter[tuple[str, str]] = Counter()
         self.last_checkpoint: Checkpoint | None = None
-        lgcn_dist.retrain(*SETTINGS, *tables_of(data / "1"), "train.steps=10", output=output)
-        arguments = ("retrain", *SETTINGS, *CLUSTER, *tables_of(data / "2"), f"output={output}")
+        lgcn_dist.retrain(*SETTINGS, *table_settings(data / "1"), "train.steps=10", output=output)
+        arguments = ("retrain", *SETTINGS, *CLUSTER, *table_settings(data / "2"), f"output={output}")
         while not self._run_driver(arguments):
             pass
         self.version = self._models.current()
@@ -189,10 +193,6 @@ def title_of(process: psutil.Process) -> str:
     return ""
 
 
-def tables_of(folder: Path) -> list[str]:
-    return [f"data.{table}={folder}/{table}.parquet" for table in ("nodes", "edges")]
-
-
 def print_table(rounds: dict[str, Round]) -> None:
     print(f"| Storage | Phase | {' | '.join(map(str.capitalize, VICTIMS))} |\n|{'---|' * (2 + len(VICTIMS))}")
     for storage, played in rounds.items():
@@ -200,10 +200,9 @@ def print_table(rounds: dict[str, Round]) -> None:
             print(f"| {storage} | {phase} | {' | '.join(str(played.kills[phase, v]) for v in VICTIMS)} |")
 
 
-def check(hosts: list[Host], folder: Path, seed: int) -> list[str]:
+def check(hosts: list[Host], folder: Path, seed: int, most: int | None) -> list[str]:
     """What went wrong."""
-    # Ray then misses a node after 5 s, and its actors do not give way to all else on a busy machine.
-    os.environ.update(RAY_health_check_period_ms="1000", RAY_worker_niceness="0")
+    os.environ.update(RAY_health_check_period_ms="1000")  # Ray then misses a node after 5 s
     start_moto(hosts, "faults")
     start_ray(hosts)
     for day in (1, 2):
@@ -211,7 +210,8 @@ def check(hosts: list[Host], folder: Path, seed: int) -> list[str]:
     chance, rounds = random.Random(seed), {}
     unbroken = Round(hosts, folder, str(folder / "unbroken"), {}, chance)
     outputs = {"local": str(folder / "models"), "S3": "s3://faults/models"}
-    plans = {storage: plan_kills(chance, unbroken.actions) for storage in outputs}
+    plans = {storage: plan_kills(chance, unbroken.actions, most) for storage in outputs}
+    planned = sum(len(kills) for plan in plans.values() for kills in plan.values())
     for storage, output in outputs.items():
         print(f"On {storage} storage:", file=sys.stderr, flush=True)
         rounds[storage] = Round(hosts, folder, output, plans[storage], chance)
@@ -219,7 +219,7 @@ def check(hosts: list[Host], folder: Path, seed: int) -> list[str]:
     print_table(rounds)
     kills = sum(played.kills.total() for played in rounds.values())
     print(f"{kills} kills")
-    failures = [f"Only {kills} kills were made."] * (kills < LEAST_KILLS)
+    failures = [f"Only {kills} kills were made."] * (kills < planned - MOST_MISSED)
     for storage, played in rounds.items():
         failures += [f"{storage}: wrong {what}." for what in played.differences_from(unbroken)]
     return failures + [f"{host.name} tried to leave." for host in hosts if host.attempts_to_leave()]
@@ -228,17 +228,18 @@ def check(hosts: list[Host], folder: Path, seed: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    seed, began = parser.parse_args().seed, time.monotonic()
+    parser.add_argument("--kills", type=int, help="only so many processes, for each kind of storage")
+    args, began = parser.parse_args(), time.monotonic()
     isolate()
     with build_hosts(2) as hosts, tempfile.TemporaryDirectory(dir=hosts[0].disk.parent) as folder:
         try:
-            failures = check(hosts, Path(folder), seed)
+            failures = check(hosts, Path(folder), args.seed, args.kills)
         except Exception:
             for log in hosts[0].disk.glob("driver.log"):
                 print(log.read_text()[-6000:], file=sys.stderr)
             raise
     print("\n".join(failures) or "No hang, nothing damaged, and the unbroken round's weights bit for bit.")
-    print(f"Seed {seed}, {time.monotonic() - began:.0f} s")
+    print(f"Seed {args.seed}, {time.monotonic() - began:.0f} s")
     sys.exit(bool(failures))
 
 

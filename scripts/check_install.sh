@@ -6,6 +6,7 @@ root="$(cd "$(dirname "$0")/.." && pwd)"
 work="$(mktemp -d)"
 trap 'rm -rf "$work"' EXIT
 cd "$work"
+unset PYTHONPATH
 
 git clone --quiet "$root" source
 "$root/.venv/bin/pip" wheel --quiet --no-deps --wheel-dir wheels ./source

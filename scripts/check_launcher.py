@@ -18,11 +18,13 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
-from check_three_hosts import check
-from hosts import _RAY_START, Host, _wait_for, build_hosts, isolate
+from hosts import RAY_START, Host, build_hosts, check, check_stayed_inside, isolate, note, wait_for
+
+import lgcn_dist
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 STEPS = 50
+FILE, JOB = "cluster/on-premises.yaml", "/shared/job.yaml"  # as docs/launching.md has them
 _SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 _RAY = str(Path(sys.executable).with_name("ray"))
 _WAIT = """
@@ -63,8 +65,9 @@ def start_machine(host: Host, address: str, folder: Path) -> None:
         shutil.rmtree(old)  # too old to build the project
     (packages / "distutils-precedence.pth").unlink(missing_ok=True)
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
-    ray = f"#!{home}/lgcn/venv/bin/python\nimport sys\nsys.argv += ['--node-ip-address', '{address}']"
-    (venv / "bin/ray").write_text(ray + _RAY_START)
+    told = f"sys.argv += ['--node-ip-address', '{address}'] * ('start' in sys.argv)"
+    ray = f"#!{home}/lgcn/venv/bin/python\nimport sys\n{told}"
+    (venv / "bin/ray").write_text(ray + RAY_START)
     (venv / "bin/ray").chmod(0o755)
 
     # The token is left for `ray up` to deliver. To pip, NO_BUILD_ISOLATION=0 means no isolation.
@@ -81,17 +84,17 @@ def start_machine(host: Host, address: str, folder: Path) -> None:
     )
     assert _SSHD
     host.start("sshd", _SSHD, "-D", "-e", "-f", os.devnull, *(f"-o{option}" for option in options))
-    _wait_for("sshd", lambda: "Server listening" in (host.disk / "sshd.log").read_text())
+    wait_for("sshd", lambda: "Server listening" in (host.disk / "sshd.log").read_text())
 
 
 class Launcher:
-    """The user's side, with the on-premises file. It runs on the head's host."""
+    """The user's side, with the on-premises file."""
 
-    def __init__(self, machines: dict[str, Host], folder: Path) -> None:
+    def __init__(self, user: Host, machines: dict[str, Host], folder: Path) -> None:
         for address, host in machines.items():
             start_machine(host, address, folder)
         head, *workers = machines
-        self._host, self._file = machines[head], str(folder / f"{head}.yaml")
+        self._user, self._file, self.runs = user, str(folder / f"{head}.yaml"), folder / head
         values = {
             "HEAD_IP": head,
             "WORKER_IPS": ", ".join(workers),
@@ -100,33 +103,41 @@ class Launcher:
             "PYTHON": sys.executable,
             "RAY_VERSION": version("ray"),
         }
-        shipped = (CHECKOUT / "cluster/on-premises.yaml").read_text()
+        shipped = (CHECKOUT / FILE).read_text()
         Path(self._file).write_text(re.sub(r"<([A-Z_]+)>", lambda name: values[name[1]], shipped))
 
-    def ray(self, *arguments: str) -> str:
-        began = time.monotonic()
-        # Its record of the cluster must not be the one that the head keeps.
+    def _command(self, arguments: tuple[str, ...]) -> list[str]:
+        print(f"$ ray {shlex.join(arguments)}", flush=True)
+        filled = {FILE: self._file, JOB: str(self.runs / "job.yaml")}
+        # The user's record of the cluster must not be the one that the head keeps.
         own = f"RAY_TMPDIR={os.environ['TMPDIR']}/user"
-        output = self._host.run("env", "-C", str(CHECKOUT), own, _RAY, *arguments)
-        print(f"       ray {arguments[0]}: {time.monotonic() - began:.0f} s")
-        return output
+        return ["env", "-C", str(CHECKOUT), own, _RAY, *(filled.get(word, word) for word in arguments)]
 
-    def up(self) -> None:
-        self.ray("up", "--yes", self._file)
+    def ray(self, *arguments: str) -> str:
+        return self._user.run(*self._command(arguments))
 
-    def submit(self, *arguments: str) -> str:
-        return self.ray("submit", self._file, "cluster/submit.py", "--", *map(shlex.quote, arguments))
-
-    def submit_job(self, *arguments: str) -> str:
-        job = ("job", "submit", "--address=http://127.0.0.1:8265", "--working-dir=cluster")
-        return self.ray(*job, "--", "python", "submit.py", *arguments)
-
-    def wait_for_machines(self, count: int) -> None:
+    def up(self, machines: int) -> None:
         """`ray up` returns when the head runs. The head then sets up the workers."""
-        self.ray("exec", self._file, shlex.join(["timeout", "180", "python", "-c", _WAIT, str(count)]))
+        self.ray("up", FILE, "--yes")
+        self.ray("exec", FILE, shlex.join(["timeout", "600", "python", "-c", _WAIT, str(machines)]))
 
-    def stop_head(self) -> None:
-        self.ray("exec", self._file, "python ~/lgcn/node.py stop")
+    def write_job(self) -> None:
+        """The tables and the settings, in the folder that all hosts share."""
+        data = lgcn_dist.dataset("synthetic", self.runs, nodes=2000, edges=20_000)
+        (self.runs / "job.yaml").write_text(json.dumps({"data": data, "train": {"steps": STEPS}}))
+
+    def submit(self, name: str) -> Path:
+        output = shlex.quote(f"output={self.runs / name}")
+        self.ray("submit", FILE, "cluster/submit.py", "--", "train", JOB, output)
+        return self.runs / name
+
+    def submit_job(self, name: str) -> Path:
+        if not listeners(self._user, 8265):  # as on any machine but the head
+            self._user.start("tunnel", *self._command(("dashboard", FILE)), stdin=subprocess.PIPE)
+            wait_for("The tunnel", lambda: listeners(self._user, 8265))
+        job = ("job", "submit", "--address", "http://127.0.0.1:8265", "--working-dir", "cluster")
+        self.ray(*job, "--", "python", "submit.py", "train", JOB, f"output={self.runs / name}")
+        return self.runs / name
 
 
 def trained(run: Path, workers: int) -> bool:
@@ -144,42 +155,32 @@ def listeners(host: Host, port: int) -> list[str]:
     return [line.split()[3] for line in host.run("ss", "-Hltn", f"sport = :{port}").splitlines()]
 
 
-def write_job(launcher: Launcher, folder: Path) -> str:
-    """The tables and the settings, in the folder that all hosts share."""
-    launcher.submit("dataset", "synthetic", str(folder), "--nodes=2000", "--edges=20000")
-    data = {table: str(folder / f"{table}.parquet") for table in ("nodes", "edges")}
-    (folder / "job.yaml").write_text(json.dumps({"data": data, "train": {"steps": STEPS}}))
-    return str(folder / "job.yaml")
-
-
-def on_loopback(host: Host, folder: Path) -> list[bool]:
-    print("One machine, with sshd on 127.0.0.1")
-    launcher, runs = Launcher({"127.0.0.1": host}, folder), folder / "loopback"
-    launcher.up()
-    job = write_job(launcher, runs)
-    launcher.submit("train", job, f"output={runs}/by ray submit")
-    outcomes = [trained(runs / "by ray submit", 1)]
-    launcher.submit_job("train", job, f"output={runs}/by ray job submit")
-    outcomes.append(trained(runs / "by ray job submit", 1))
-    launcher.stop_head()
-    return [*outcomes, check(not listeners(host, 6379) + listeners(host, 8265), "node.py stopped the head")]
+def on_one_machine(user: Host, head: Host, address: str, folder: Path) -> list[bool]:
+    print(f"One machine, with sshd on {address}")
+    launcher = Launcher(user, {address: head}, folder)
+    launcher.write_job()
+    launcher.up(1)
+    launcher.ray("exec", FILE, "ray status")
+    outcomes = [trained(launcher.submit("by ray submit"), 1), trained(launcher.submit_job("as a job"), 1)]
+    launcher.ray("exec", FILE, "python ~/lgcn/node.py stop")
+    return [*outcomes, check(not listeners(head, 6379) + listeners(head, 8265), "node.py stopped the head")]
 
 
 def on_two_machines(head: Host, worker: Host, folder: Path) -> list[bool]:
     print("A head and a worker")
-    launcher, runs = Launcher({host.address: host for host in (head, worker)}, folder), folder / "two"
-    outcomes = []
+    launcher, outcomes = Launcher(head, {host.address: host for host in (head, worker)}, folder), []
+    launcher.write_job()
     for name in ("after ray up", "after a second ray up"):
-        launcher.up()
-        launcher.wait_for_machines(2)
-        launcher.submit("train", write_job(launcher, runs), f"output={runs}/{name}")
-        outcomes.append(trained(runs / name, 2))
+        launcher.up(2)
+        outcomes.append(trained(launcher.submit(name), 2))
     dashboard = listeners(head, 8265)
     return [*outcomes, check(dashboard == ["127.0.0.1:8265"], f"the dashboard listens on {dashboard}")]
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="only one machine, launched from another")
+    is_quick = parser.parse_args().quick
     if missing := [tool for tool in (_SSHD or "sshd", "ssh", "rsync", "ip", _RAY) if not shutil.which(tool)]:
         sys.exit(f"Not installed: {', '.join(missing)}.")
     isolate()
@@ -187,11 +188,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="launcher-", dir="/tmp") as name:
         folder = Path(name)
         prepare_logins(folder)
-        with build_hosts(3) as hosts:
-            outcomes = on_loopback(hosts[0], folder) + on_two_machines(hosts[1], hosts[2], folder)
-            attempts = sum(host.attempts_to_leave() for host in hosts)
-            outcomes.append(check(not attempts, f"{attempts} attempts to reach an address outside the hosts"))
-    print(f"       {time.monotonic() - began:.0f} s in all")
+        with build_hosts(2 if is_quick else 5) as hosts:
+            outcomes = on_one_machine(hosts[0], hosts[1], hosts[1].address, folder)
+            if not is_quick:
+                outcomes += on_one_machine(hosts[2], hosts[2], "127.0.0.1", folder)
+                outcomes += on_two_machines(hosts[3], hosts[4], folder)
+            outcomes.append(check_stayed_inside(hosts))
+    note(f"{time.monotonic() - began:.0f} s in all")
     sys.exit(not all(outcomes))
 
 

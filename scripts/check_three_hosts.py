@@ -16,7 +16,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from benchmark_scale import NARROW_LGCN
-from hosts import NETWORKS, RAY_ADDRESS, Host, build_hosts, isolate, start_ray, start_s3
+from hosts import (
+    NETWORKS,
+    RAY_ADDRESS,
+    Host,
+    build_hosts,
+    check,
+    check_stayed_inside,
+    isolate,
+    note,
+    start_ray,
+    start_s3,
+)
 
 import lgcn_dist
 from lgcn_dist.graph.manifest import PreparedGraph, shard_folder
@@ -25,7 +36,7 @@ from lgcn_dist.storage.commits import checksum
 from lgcn_dist.training.checkpoints import Checkpoint
 
 HOSTS, SHARDS = 3, 6
-SIZES = ((20_000, 300_000), (200_000, 3_000_000))
+EDGES_OF_A_NODE = 15
 FIRST_STEPS, STEPS = 20, 120
 SETTINGS = (
     f"data.partitions={SHARDS}",
@@ -71,15 +82,6 @@ def run_job(hosts: list[Host], *arguments: str) -> Job:
     result, kibibytes = driver.result().splitlines()[-2:]
     traffic = {network: count - before[network] for network, count in sent().items()}
     return Job(json.loads(result), int(kibibytes) << 10, time.monotonic() - began, traffic, cached)
-
-
-def check(holds: bool, fact: str) -> bool:
-    print(f"{'ok    ' if holds else 'FAILED'} {fact}")
-    return holds
-
-
-def note(fact: str) -> None:
-    print(f"       {fact}")
 
 
 def megabytes(count: float) -> str:
@@ -160,9 +162,10 @@ def check_against_one_machine(host: Host, root: str, tables: list[str], graph: P
     return outcomes
 
 
-def check_hosts(hosts: list[Host]) -> bool:
+def check_hosts(hosts: list[Host], sizes: list[int]) -> bool:
     outcomes, peaks = [], []
-    for nodes, edges in SIZES:
+    for nodes in sizes:
+        edges = EDGES_OF_A_NODE * nodes
         print(f"{nodes:,} nodes and {edges:,} edges")
         root = f"s3://graphs/{nodes}"
         written = lgcn_dist.dataset("synthetic", f"{root}/tables", nodes=nodes, edges=edges)
@@ -184,27 +187,27 @@ def check_hosts(hosts: list[Host]) -> bool:
         outcomes.append(check(not left, f"{len(left)} scratch folders are left"))
     outcomes += check_against_one_machine(hosts[1], root, tables, graph)
 
-    print("Both graphs")
-    for name in peaks[0]:
+    print("All graphs")
+    for name in peaks[0] if len(peaks) > 1 else ():
         growth = peaks[-1][name] / peaks[0][name]
         outcomes.append(
             check(growth <= MOST_DRIVER_GROWTH, f"{name}: the driver's peak grew {growth:.2f} times")
         )
-    attempts = sum(host.attempts_to_leave() for host in hosts)
-    outcomes.append(check(not attempts, f"{attempts} attempts to reach an outside address"))
-    return all(outcomes)
+    return all([*outcomes, check_stayed_inside(hosts)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--weed", default="weed", help="SeaweedFS's program, if it is not on PATH")
-    if not (weed := shutil.which(parser.parse_args().weed)):
+    parser.add_argument("--nodes", type=int, nargs="+", default=[20_000, 200_000], help="of each graph")
+    args = parser.parse_args()
+    if not (weed := shutil.which(args.weed)):
         parser.error("SeaweedFS's `weed` was not found. Put it on PATH, or name it with --weed.")
     isolate()
     with build_hosts(HOSTS) as hosts:
         start_ray(hosts)
         start_s3(hosts, os.path.abspath(weed), "graphs")
-        sys.exit(0 if check_hosts(hosts) else 1)
+        sys.exit(0 if check_hosts(hosts, sorted(args.nodes)) else 1)
 
 
 if __name__ == "__main__":

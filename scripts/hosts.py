@@ -26,10 +26,10 @@ NETWORKS = {"ray": "10.77.0", "s3": "10.77.1"}
 RAY_ADDRESS = f"{NETWORKS['ray']}.1:6379"
 _S3_HOST, _S3_PORT = f"{NETWORKS['s3']}.1", 8333
 _UNSHARE = ["unshare", "--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
-_START_SECONDS = 120
+_START_SECONDS = 300
 
 # `ray start`, without the socket that it aims at a public server to learn an address that it was given.
-_RAY_START = """
+RAY_START = """
 import sys
 from ray._private import ray_constants, services
 from ray.scripts.scripts import main
@@ -47,11 +47,20 @@ def isolate() -> None:
         os.execvpe("unshare", [*_UNSHARE, sys.executable, *sys.argv], os.environ | {"LGCN_TEST_HOSTS": "1"})
 
 
+def check(holds: bool, fact: str) -> bool:
+    print(f"{'ok    ' if holds else 'FAILED'} {fact}", flush=True)
+    return holds
+
+
+def note(fact: str) -> None:
+    print(f"       {fact}", flush=True)
+
+
 def _ip(command: str) -> None:
     subprocess.run(["ip", *command.split()], check=True)
 
 
-def _wait_for(what: str, is_ready: Callable[[], Any]) -> None:
+def wait_for(what: str, is_ready: Callable[[], Any]) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while not is_ready():
         if time.monotonic() > deadline:
@@ -66,7 +75,7 @@ class Host:
         self.disk.mkdir()
         self._keeper = subprocess.Popen([*_UNSHARE, "sleep", "infinity"], stderr=subprocess.DEVNULL)
         keeper = psutil.Process(self._keeper.pid)
-        _wait_for(self.name, lambda: [child for child in keeper.children() if child.name() == "sleep"])
+        wait_for(self.name, lambda: [child for child in keeper.children() if child.name() == "sleep"])
         self._pid = keeper.children()[0].pid
 
         self.run("hostname", self.name)
@@ -158,6 +167,7 @@ def _use_private_settings(folder: Path, count: int) -> None:
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # keeps Ray's processes from probing for their address
         RAY_USAGE_STATS_ENABLED="0",
         RAY_USAGE_STATS_REPORT_URL="disabled:",
+        RAY_worker_niceness="0",  # or actors starve on a busy machine
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
         AWS_ENDPOINT_URL=f"http://{_S3_HOST}:{_S3_PORT}",
@@ -186,6 +196,11 @@ def build_hosts(count: int) -> Iterator[list[Host]]:
                 host.kill()
 
 
+def check_stayed_inside(hosts: list[Host]) -> bool:
+    attempts = sum(host.attempts_to_leave() for host in hosts)
+    return check(not attempts, f"{attempts} attempts to reach an address outside the hosts")
+
+
 def _listens(address: str, port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((address, port)) == 0
@@ -204,20 +219,20 @@ def start_s3(hosts: list[Host], weed: str, bucket: str) -> None:
         *("-master.volumeSizeLimitMB=1024", "-volume.max=64", f"-filer.localSocket={disk}/filer.sock"),
         *("-s3", f"-s3.port={_S3_PORT}", f"-s3.config={disk}/s3.json", f"-s3.localSocket={disk}/s3.sock"),
     )
-    _wait_for("SeaweedFS", lambda: _listens(_S3_HOST, _S3_PORT))
+    wait_for("SeaweedFS", lambda: _listens(_S3_HOST, _S3_PORT))
     fsspec.filesystem("s3").mkdir(bucket)
 
 
 def start_moto(hosts: list[Host], bucket: str) -> None:
     """A mock of S3 on the first host, which needs no other program."""
     hosts[0].start("s3", sys.executable, "-m", "moto.server", "-H", _S3_HOST, "-p", str(_S3_PORT))
-    _wait_for("moto", lambda: _listens(_S3_HOST, _S3_PORT))
+    wait_for("moto", lambda: _listens(_S3_HOST, _S3_PORT))
     fsspec.filesystem("s3").mkdir(bucket)
 
 
 def _start_node(host: Host, cpus: int, *options: str) -> None:
     host.run(
-        *(sys.executable, "-c", _RAY_START, "start", "--node-ip-address", host.address),
+        *(sys.executable, "-c", RAY_START, "start", "--node-ip-address", host.address),
         *(f"--num-cpus={cpus}", f"--object-store-memory={256 << 20}", *options),
     )
 

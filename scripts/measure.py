@@ -72,5 +72,10 @@ def measure(*command, **options):
     return Measured(seconds, *peaks, stdout)
 
 
+def table_settings(folder):
+    names = ("nodes", "edges", *["graphs"] * Path(folder, "graphs.parquet").exists())
+    return [f"data.{name}={folder}/{name}.parquet" for name in names]
+
+
 def logged_steps(run):
     return [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]

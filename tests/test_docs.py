@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,30 +12,17 @@ from lgcn_dist.cli import app
 from lgcn_dist.config import load_config
 from lgcn_dist.jobs import defaults
 from scripts import settings_reference
+from tests import manual
 from tests.graphs import make_tables, with_column, write_tables
-
-ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-NOT_RUN_HERE = (
-    r"scripts/(setup|test)\.sh|source |pip install|\.venv/bin/|\.ci/run",  # .ci/run has done these
-    r"scripts/demo\.sh",  # test_cli.py runs the demo
-    r"ray |docker |kubectl |sudo |.*cluster\.address=",  # these need a cluster, or root
-    r"tensorboard |lgcn-dist dataset cora",  # a server that never ends, and a download
-    r"python scripts/",  # benchmarks that take many minutes, or a GPU
-)
+from tests.manual import PAGES, ROOT
 
 
 def blocks(language):
-    return [
-        pytest.param(text, id=f"{page.name}-{number}")
-        for page in PAGES
-        for number, text in enumerate(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
-    ]
+    return [pytest.param(text, id=name) for name, text in manual.blocks(language).items()]
 
 
 def commands(text):
-    lines = text.replace("\\\n", " ").splitlines()
-    return [line for line in lines if not any(re.match(pattern, line) for pattern in NOT_RUN_HERE)]
+    return list(filter(manual.runs_in_the_suite, manual.lines_of(text)))
 
 
 @pytest.fixture
@@ -63,11 +49,10 @@ def test_python_examples_run(text, users_folder):
     assert set(users_folder.iterdir()) > before or len(names["logits"])
 
 
-@pytest.mark.parametrize("text", [block for block in blocks("bash") if commands(*block.values)])
+@pytest.mark.parametrize("text", [block for block in blocks(manual.SHELL) if commands(*block.values)])
 def test_commands_run(text, users_folder):
     for line in commands(text):
-        program, *arguments = shlex.split(line, comments=True)
-        assert program == "lgcn-dist"
+        arguments = shlex.split(line)[1:]
         if arguments[0] == "rollback":  # a day has passed, and brought a second version
             later = [
                 "retrain",
@@ -79,6 +64,12 @@ def test_commands_run(text, users_folder):
             assert CliRunner().invoke(app, later).exit_code == 0
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert result.exit_code == 0, result.output
+
+
+def test_every_command_is_run_by_ci_or_has_a_reason_not_to_be():
+    lines, patterns = manual.all_lines(), (*manual.SECOND_STAGE, *manual.CANNOT_RUN)
+    left = [line for line in lines if not manual.runs_in_the_suite(line)]
+    assert [line for line in left if not manual.matches(line, *patterns)] == [], "tests/manual.py lacks these"
 
 
 @pytest.mark.parametrize("text", blocks("yaml"))

@@ -80,8 +80,7 @@ def plot(records, path):
         # Bars start at 1, so one that points left is a loss.
         axes.barh(places, [value - 1 for value in ratios], 0.4, 1, color=colour, label=label)
         for place, record in shown:
-            right = 1.04 * max(1, record[ratio], record[target] or 0)
-            axes.text(right, place, f"{record[ratio]:.1f}×", va="center", size=7)
+            axes.text(1.02 * max(1, record[ratio]), place, f"{record[ratio]:.1f}×", va="center", size=7)
         marks += [(record[target], place) for place, record in shown if record[target]]
     if marks:
         axes.scatter(*zip(*marks, strict=True), 70, "#c53030", "|", label="Target", zorder=3)

@@ -141,9 +141,11 @@ class Rows:
         return Row("Cora with defaults, against a plain GCN script", "s", sides, 1, graph="cora")
 
     def _bf16(self, work, graph):
+        """At a rate low enough for the last step's accuracy to be steady."""
+
         def side(precision):
             tables, steps = self._graphs.for_scoring(graph), self._steps(_STEPS)
-            return ours.step(tables, work, steps, f"train.precision={precision}")
+            return ours.step(tables, work, steps, "train.lr=0.003", f"train.precision={precision}")
 
         sides = {precision: partial(side, precision) for precision in ("bf16", "fp32")}
         return Row(f"LGCN in bf16 against our fp32{_GRAPHS[graph]}", "ms a step", sides, graph=graph)
