@@ -89,7 +89,7 @@ def run_on_test_hosts(line):
     return run(line, tries=2)
 
 
-@pytest.mark.parametrize("line", lines(*manual.SMALL))
+@pytest.mark.parametrize("line", lines(*manual.SMALL), ids=lambda line: line[:80])
 def test_a_command_runs_at_a_small_size(line):
     ((options, expected),) = (entry for key, entry in manual.SMALL.items() if manual.matches(line, key))
     placeholders = dict(PLACEHOLDERS)

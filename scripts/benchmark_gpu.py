@@ -114,9 +114,8 @@ class PeerBlock:
         from torch_geometric.utils import to_dense_batch
 
         (src, dst), rows, sources = block.edge_index, block.num_dst, len(block.src_degree)
-        loops = torch.arange(rows, device=src.device).expand(2, -1)
-        self.edge_index = torch.cat([block.edge_index, loops], 1)
-        self.weights = torch.cat([block.gcn_weights, 1 / (block.dst_degree + 1)])
+        csr, self.weights = block.gcn_matrix
+        self.edge_index = torch.stack([csr.indices.long(), csr.row_of_entries()])
         self.size = sources, rows
         matrix = torch.sparse_coo_tensor(self.edge_index.flip(0), self.weights, (rows, sources))
         self.adj_t = matrix.coalesce().to_sparse_csr()

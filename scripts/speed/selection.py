@@ -41,4 +41,6 @@ def selection(is_ours, nodes, edges, channels, k, skew, seconds):
         return seconds_each(lambda: torch.autograd.grad(select_k_largest(x, x, csr, k), x, grad), seconds)
     buckets = degree_buckets(csr, k)
     assert torch.equal(bucketed_topk(x, buckets, k), select_k_largest(x, x, csr, k))
-    return seconds_each(lambda: torch.autograd.grad(bucketed_topk(x, buckets, k), x, grad), seconds, 0)
+    return seconds_each(
+        lambda: torch.autograd.grad(bucketed_topk(x, buckets, k), x, grad), seconds, warm_up=1
+    )
