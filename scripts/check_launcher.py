@@ -18,7 +18,7 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
-from hosts import RAY_START, Host, build_hosts, check, check_stayed_inside, isolate, note, wait_for
+from hosts import RAY_AT, Host, build_hosts, check, check_stayed_inside, isolate, note, wait_for
 
 import lgcn_dist
 
@@ -65,9 +65,7 @@ def start_machine(host: Host, address: str, folder: Path) -> None:
         shutil.rmtree(old)  # too old to build the project
     (packages / "distutils-precedence.pth").unlink(missing_ok=True)
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
-    told = f"sys.argv += ['--node-ip-address', '{address}'] * ('start' in sys.argv)"
-    ray = f"#!{home}/lgcn/venv/bin/python\nimport sys\n{told}"
-    (venv / "bin/ray").write_text(ray + RAY_START)
+    (venv / "bin/ray").write_text(f"#!{home}/lgcn/venv/bin/python{RAY_AT.format(address=address)}")
     (venv / "bin/ray").chmod(0o755)
 
     # The token is left for `ray up` to deliver. To pip, NO_BUILD_ISOLATION=0 means no isolation.

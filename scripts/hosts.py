@@ -28,13 +28,14 @@ _S3_HOST, _S3_PORT = f"{NETWORKS['s3']}.1", 8333
 _UNSHARE = ["unshare", "--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
 _START_SECONDS = 300
 
-# `ray start`, without the socket that it aims at a public server to learn an address that it was given.
-RAY_START = """
+# The `ray` command, without the socket that it aims at a public server to learn its own address.
+RAY_AT = """
 import sys
 from ray._private import ray_constants, services
 from ray.scripts.scripts import main
 ray_constants.ENABLE_RAY_CLUSTER = True
-services.get_node_ip_address = lambda *_: sys.argv[sys.argv.index("--node-ip-address") + 1]
+services.get_node_ip_address = lambda *_: "{address}"
+sys.argv += ["--node-ip-address", "{address}"] * (sys.argv[1] == "start")
 main()
 """
 
@@ -232,7 +233,7 @@ def start_moto(hosts: list[Host], bucket: str) -> None:
 
 def _start_node(host: Host, cpus: int, *options: str) -> None:
     host.run(
-        *(sys.executable, "-c", RAY_START, "start", "--node-ip-address", host.address),
+        *(sys.executable, "-c", RAY_AT.format(address=host.address), "start"),
         *(f"--num-cpus={cpus}", f"--object-store-memory={256 << 20}", *options),
     )
 
