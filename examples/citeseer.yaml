@@ -6,24 +6,24 @@ data:
   nodes: data/citeseer/nodes.parquet
   edges: data/citeseer/edges.parquet
 model:
-  scaling: row
-  hidden_channels: 64
-  hops: 5
-  k: 4
+  embedding: smoothed
+  hidden_channels: 32
+  hops: 6
+  k: 2
   conv_channels: 1
-  dropout: 0.25
+  dropout: 0.2
   grid_dropout: 0.9
-  input_dropout: 0.2
-  node_dropout: 0.5
+  input_dropout: 0.3
+  node_dropout: 0.4
 sampler:
   unlabelled: 1024
   max_nodes: null
 train:
-  steps: 500
-  lr: 0.025
-  weight_decay: 0.0015
-  consistency: 1.25
-  temperature: 0.3
+  steps: 400
+  lr: 0.015
+  weight_decay: 0.035
+  consistency: 2
+  temperature: 0.4
   averaging: 0.95
   eval_every: 10
-  patience: 200
+  patience: null

@@ -6,25 +6,24 @@ data:
   nodes: data/cora/nodes.parquet
   edges: data/cora/edges.parquet
 model:
-  scaling: row
-  hidden_channels: 64
-  hops: 3
+  embedding: smoothed
+  hidden_channels: 32
+  hops: 6
   k: 2
-  classifier: gcn
-  conv_channels: 2
-  dropout: 0.42
-  grid_dropout: 0.65
-  input_dropout: 0.67
-  node_dropout: 0.38
+  conv_channels: 1
+  dropout: 0.5
+  grid_dropout: 0.9
+  input_dropout: 0.6
+  node_dropout: 0.5
 sampler:
   unlabelled: 1024
   max_nodes: null
 train:
-  steps: 400
-  lr: 0.0166
-  weight_decay: 0.00047
-  consistency: 1.5
-  temperature: 0.315
-  averaging: 0
+  steps: 500
+  lr: 0.015
+  weight_decay: 0.012
+  consistency: 2
+  temperature: 0.4
+  averaging: 0.95
   eval_every: 10
-  patience: 200
+  patience: null

@@ -6,24 +6,25 @@ data:
   nodes: data/pubmed/nodes.parquet
   edges: data/pubmed/edges.parquet
 model:
-  scaling: column
+  embedding: smoothed
   hidden_channels: 16
   hops: 8
   k: 4
-  conv_channels: 4
-  dropout: 0.8
+  conv_channels: 1
+  dropout: 0.1
   grid_dropout: 0.9
-  input_dropout: 0.8
-  node_dropout: 0.5
+  input_dropout: 0.2
+  node_dropout: 0.2
 sampler:
+  batch_size: 20
   unlabelled: 16
   max_nodes: 1970
 train:
-  steps: 400
-  lr: 0.025
-  weight_decay: 0.003
-  consistency: 0.4
-  temperature: 0.2
+  steps: 300
+  lr: 0.015
+  weight_decay: 0.008
+  consistency: 1
+  temperature: 0.4
   averaging: 0.95
   eval_every: 20
-  patience: 300
+  patience: null

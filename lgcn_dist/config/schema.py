@@ -141,16 +141,16 @@ class ModelConfig(Section):
     """Add each layer's input to its output; in LGCN, those of the embedding."""
     scaling: Literal["auto", "column", "row", "none"] = "auto"
     """How features are scaled: `column`, `row` or `none`."""
-    k: Annotated[int, Field(ge=1, le=MAX_K)] = 8
+    k: Annotated[int, Field(ge=1, le=MAX_K)] | Auto = "auto"
     """The values that an LGCL selects; at most 128."""
     conv_channels: Width | Auto = "auto"
     """The channels that each LGCL adds."""
     num_convs: Count = 2
     """The convolutions in an LGCL."""
-    embedding: Literal["linear", "gcn"] = "gcn"
-    """LGCN's first stage: `gcn` or `linear`."""
+    embedding: Literal["auto", "linear", "gcn", "smoothed"] = "auto"
+    """LGCN's first stage: `gcn`, `smoothed` or `linear`."""
     hops: Annotated[int, Field(ge=1, le=MAX_LAYERS)] | Auto = "auto"
-    """How far LGCN's `gcn` embedding reaches."""
+    """How far LGCN's `gcn` or `smoothed` embedding reaches."""
     classifier: Literal["linear", "gcn"] = "linear"
     """LGCN's last stage: `linear` or `gcn`."""
     heads: Width = 4
@@ -186,7 +186,7 @@ class ModelConfig(Section):
         if self.name != "lgcn":
             return self.num_layers
         hops = 1 if self.hops == "auto" else self.hops
-        return self.num_layers + hops * (self.embedding == "gcn") + (self.classifier == "gcn")
+        return self.num_layers + hops * (self.embedding != "linear") + (self.classifier == "gcn")
 
 
 class SamplerConfig(Section):
@@ -326,7 +326,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _one_fanout_per_hop(self) -> Self:
         fanout, model = self.sampler.fanout, self.model
-        may_deepen = (model.name, model.embedding, model.hops) == ("lgcn", "gcn", "auto")
+        may_deepen = (model.name, model.hops) == ("lgcn", "auto") and model.embedding != "linear"
         if isinstance(fanout, list) and (
             len(fanout) < model.depth if may_deepen else len(fanout) != model.depth
         ):

@@ -31,7 +31,7 @@ def _model_recipe(config: Config, manifest: Manifest, traits: Traits) -> Recipe:
         recipe["model.hidden_channels"] += -recipe["model.hidden_channels"] % model.heads
     if isinstance(fanout := config.sampler.fanout, list):
         recipe["model.hops"] = 1 + len(fanout) - model.depth
-    if model.name != "lgcn" or model.embedding != "gcn":
+    if model.name != "lgcn" or model.embedding == "linear":
         recipe["model.hops"] = 1
     return recipe
 
@@ -41,12 +41,12 @@ def _sampler_recipe(config: Config, manifest: Manifest, traits: Traits) -> Recip
     if config.task == "graph":
         return {"sampler.fanout": None, "sampler.max_nodes": None, "sampler.unlabelled": 0}
     # The k largest of fewer than k neighbours would be padded with zeros that evaluation never sees.
-    least = model.k if model.name == "lgcn" else 1
+    least = int(model.k) if model.name == "lgcn" else 1
     fanout = [max(least, 15 if hop == 0 else 10) for hop in range(model.depth)]
     node_bytes = manifest.feature_bytes + 4 * (int(model.hidden_channels) + int(model.node_embedding))
     batch_size, unlabelled = int(sampler.batch_size), 0
     if config.train.consistency and not config.data.inductive:
-        unlabelled = (2 if traits.is_small else 1) * BATCH_SIZE
+        unlabelled = BATCH_SIZE
         if isinstance(sampler.max_nodes, int):
             unlabelled = min(
                 unlabelled, sampler.max_nodes // _NODES_OF_A_SEED, sampler.max_nodes - batch_size
@@ -87,12 +87,14 @@ def settle_defaults(given: Config, manifest: Manifest) -> Config:
     config = _filled(given, _model_recipe(given, manifest, traits))
     eval_every = 10 * max(1, manifest.stored_edges // (10 * _EDGES_OF_A_STEP))
     eval_every = eval_every if given.train.eval_every == "auto" else given.train.eval_every
+    # A smoothed embedding has few weights, and reaches its best score soon.
+    patience = _EVALUATIONS_OF_PATIENCE * eval_every // (2 if config.model.embedding == "smoothed" else 1)
     rest = {
         "model.conv_channels": config.model.hidden_channels,
         "model.grid_dropout": config.model.dropout,
         "train.metric": _settle_metric(config, manifest),
         "train.eval_every": eval_every,
-        "train.patience": min(_EVALUATIONS_OF_PATIENCE * eval_every, 2**31 - 1),
+        "train.patience": min(patience, 2**31 - 1),
     }
     config = _filled(config, rest | _sampler_recipe(config, manifest, traits))
     _check(config, manifest)

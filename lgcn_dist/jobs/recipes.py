@@ -13,7 +13,8 @@ _FEW_LABELS_OF_A_CLASS, _FEW_LABELS_SHARE = 100, 0.2
 _AMPLE_LABELS_OF_A_FEATURE = 100
 _NARROW = 32
 _LOW_DEGREE = 10
-_PRIOR = 0.075
+_PRIOR, _PRIOR_OF_A_FEATURE, _MOST_DECAY = 0.7, 0.0012, 0.03
+_ROW_SCALE = 0.04  # of the values in a row that sums to one, for a typical bag of words
 
 Recipe = dict[str, Any]
 _BY_TASK: dict[str, Recipe] = {
@@ -31,10 +32,10 @@ class Traits:
     has_few_labels: bool  # so the edges and the unlabelled nodes must do much of the work
     has_ample_labels: bool  # for the number of features, so a model hardly overfits
     learns_vectors: bool
-    is_sparse: bool
     is_narrow: bool
     degree: float
     labels: int
+    width: int
 
     @classmethod
     def of(cls, manifest: Manifest, inductive: bool) -> Self:
@@ -50,10 +51,10 @@ class Traits:
             has_ample_labels=0 < _AMPLE_LABELS_OF_A_FEATURE * width <= count,
             # A vector that is learned for one node says nothing of a node that training does not see.
             learns_vectors=not features.columns and manifest.task != "graph" and not inductive,
-            is_sparse=features.sparse and len(features.columns) == 1,
             is_narrow=width < _NARROW,
             degree=manifest.stored_edges / max(1, manifest.visible_nodes),
             labels=count,
+            width=width,
         )
 
 
@@ -67,7 +68,9 @@ def plain_recipe(config: Config, traits: Traits) -> Recipe:
         "model.norm": "none" if follows_its_paper else "layer",
         "model.residual": not follows_its_paper,
         "model.scaling": "column",
+        "model.embedding": "gcn",
         "model.hops": 1,
+        "model.k": 8,
         "model.node_embedding": 64 * traits.learns_vectors,
         "sampler.batch_size": BATCH_SIZE,
         "train.lr": 0.01,
@@ -78,20 +81,24 @@ def plain_recipe(config: Config, traits: Traits) -> Recipe:
 
 
 def _for_few_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
-    return {
+    # The same prior weighs more against fewer labels, and more features offer more ways to fit them.
+    decay = min(_MOST_DECAY, max(_PRIOR, _PRIOR_OF_A_FEATURE * traits.width) / traits.labels)
+    recipe: Recipe = {
         "model.input_dropout": dropout,
         "model.node_dropout": dropout,
-        "model.scaling": "row" if traits.is_sparse else "column",
-        "model.hops": 1 if not traits.is_compact else 5 if traits.degree < _LOW_DEGREE else 2,
+        "model.hops": 1 if not traits.is_compact else 6 if traits.degree < _LOW_DEGREE else 2,
         # A few labels are easily fitted through an LGCL, which weight decay holds back less.
-        "model.conv_channels": 4,
+        "model.k": 2,
+        "model.conv_channels": 1,
         "model.grid_dropout": 0.9 * bool(dropout),
-        "train.lr": 0.015,
-        # The same prior weighs more against fewer labels.
-        "train.weight_decay": min(0.002, _PRIOR / traits.labels),
+        "train.lr": 0.02,
+        "train.weight_decay": decay * (_ROW_SCALE if config.model.scaling == "row" else 1),
         "train.averaging": 0.95,
-        "train.consistency": 1.0 * bool(dropout and not config.data.inductive),
+        "train.consistency": 1.5 * bool(dropout and not config.data.inductive),
     }
+    if config.model.name == "lgcn" and traits.is_compact and config.model.residual is not True:
+        recipe["model.embedding"] = "smoothed"
+    return recipe
 
 
 def _for_many_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
@@ -127,7 +134,7 @@ def node_recipe(config: Config, traits: Traits) -> Recipe:
     """The other kinds of noise follow `model.dropout`, so that setting it to 0 switches them all off."""
     dropout = config.model.dropout
     if dropout == "auto":
-        dropout = 0.1 if traits.has_ample_labels and not traits.has_few_labels else 0.5
+        dropout = 0.4 if traits.has_few_labels else 0.1 if traits.has_ample_labels else 0.5
     by_labels = _for_few_labels if traits.has_few_labels else _for_many_labels
     by_labels = _for_no_features if traits.learns_vectors else by_labels
     return {"model.dropout": dropout} | by_labels(config, traits, dropout)

@@ -8,6 +8,7 @@ from lgcn_dist.nn.features import Dropout, Linear
 from lgcn_dist.nn.gcn import GCNLayer, Smoothing
 from lgcn_dist.nn.lgcl import LGCLConv
 from lgcn_dist.nn.network import Layer, Network
+from lgcn_dist.nn.smoothing import MeanOfHops
 from lgcn_dist.nn.stack import Hidden, activation
 
 _DENSE_STAGES = {"linear": Linear, "gcn": GCNLayer}
@@ -32,6 +33,7 @@ class LGCN(Network):
 
     Returns logits. `embedding` and `classifier` are "linear", or "gcn" as in the authors' experiments.
     A GCN embedding reaches `hops` hops: one layer and then smoothing or, with `residual`, that many layers.
+    The embedding may also be "smoothed": a linear layer, and the mean of its output over 0 to `hops` hops.
     """
 
     def __init__(
@@ -54,11 +56,16 @@ class LGCN(Network):
         residual: bool = False,
         classifier: str = "linear",
     ) -> None:
-        if not {embedding, classifier} <= _DENSE_STAGES.keys():
-            raise ValueError("embedding and classifier must each be 'linear' or 'gcn'")
+        if embedding not in (*_DENSE_STAGES, "smoothed") or classifier not in _DENSE_STAGES:
+            raise ValueError(
+                "embedding must be 'linear', 'gcn' or 'smoothed', and classifier 'linear' or 'gcn'"
+            )
         stages: list[nn.Module] = [Dropout(input_dropout, node_dropout)]
         if embedding == "linear":
             stages.append(Linear(in_channels, hidden_channels))
+        elif embedding == "smoothed":
+            stages += [Linear(in_channels, hidden_channels, bias=False), Dropout(dropout)]
+            stages += [MeanOfHops(hidden_channels, hop + 1, hops) for hop in range(hops)]
         elif residual:
             stages += [Linear(in_channels, hidden_channels), Dropout(dropout)]
             for _ in range(hops):

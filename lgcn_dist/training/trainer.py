@@ -61,27 +61,26 @@ class Trainer:
             assert not isinstance(x, Aggregated)
             x = append_columns(x, self._learned.fetch(batch.nodes))
         weight = float(self._config.consistency) * min(1, (self._position.step + 1) / _CONSISTENCY_RAMP)
-        guess = self._guess(x, batch) if weight else None
         with self._autocast:
             output = self._model(x, batch.blocks, *batch.head_inputs).float()
         examples = len(batch.targets)  # unlabelled seeds come after them
         loss = self._task.loss_sum(output[:examples], batch.targets)
-        if guess is not None:
-            loss = loss + (output.softmax(1) - guess).square().sum() * (
-                weight * examples / max(1, len(output))
-            )
+        if weight:
+            loss = loss + self._inconsistency(output, x, batch) * (weight * examples / max(1, len(output)))
         share = loss / step_size
         # DDP averages over ranks, whose numbers of seeds may differ or be zero.
         (share * self._seat.workers).backward()
         return share.detach()
 
-    @torch.no_grad()
-    def _guess(self, x: Features | Aggregated | None, batch: Batch) -> Tensor:
-        """What the network predicts without noise, made more confident. With noise it should agree."""
-        with self._autocast:
-            logits = self._network.eval()(x, batch.blocks)
-        self._network.train()
-        return (logits.float() / self._config.temperature).softmax(1)
+    def _inconsistency(self, output: Tensor, x: Features | Aggregated | None, batch: Batch) -> Tensor:
+        """The squared distance from a guess: the mean with a pass under other noise, made more confident."""
+        predicted = output.softmax(1)
+        with torch.no_grad():
+            with self._autocast:
+                other = self._network(x, batch.blocks)
+            both = predicted + other.float().softmax(1)
+            guess = (both.log() / self._config.temperature).softmax(1)
+        return (predicted - guess).square().sum()
 
     def steps(self, loader: Loader, count: int) -> Tensor:
         """Their losses."""

@@ -29,6 +29,17 @@ def test_few_labels_get_smoothing_and_consistency_and_many_get_residual_layers(t
         few["train"]["consistency"] > 0 and few["sampler"]["unlabelled"] > 0 and not few["model"]["residual"]
     )
     assert many["train"]["consistency"] == many["sampler"]["unlabelled"] == 0 and many["model"]["residual"]
+    assert (few["model"]["embedding"], many["model"]["embedding"]) == ("smoothed", "gcn")
+
+
+def test_residual_layers_that_are_asked_for_replace_the_smoothing(tmp_path):
+    assert settled(few_labels(tmp_path), tmp_path, "model.residual=true")["model"]["embedding"] == "gcn"
+
+
+def test_the_smaller_values_of_row_scaling_get_less_weight_decay(tmp_path):
+    data = few_labels(tmp_path)
+    column, row = (settled(data, tmp_path / kind, f"model.scaling={kind}") for kind in ("column", "row"))
+    assert 0 < 10 * row["train"]["weight_decay"] < column["train"]["weight_decay"]
 
 
 def test_a_large_graph_gets_a_shallow_model_and_a_fanout(tmp_path, small_data, monkeypatch):

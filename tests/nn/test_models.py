@@ -74,6 +74,21 @@ def test_lgcn_is_an_embedding_then_concatenated_lgcls_then_a_linear_layer(edge_i
     torch.testing.assert_close(model(x, edge_index), hidden @ classifier.weight + classifier.bias)
 
 
+@pytest.mark.parametrize("hops", [1, 2, 5])
+def test_a_smoothed_embedding_equals_the_mean_of_dense_powers(edge_index, hops):
+    model = LGCN(6, 8, 3, num_layers=1, k=3, embedding="smoothed", hops=hops).eval()
+    x = torch.randn(40, 6, requires_grad=True)
+    adjacency = torch.zeros(40, 40).index_put_(tuple(edge_index.flip(0)), torch.ones(()), accumulate=True)
+    scale = adjacency.fill_diagonal_(1).sum(1).rsqrt()
+    powers = [torch.matrix_power(scale[:, None] * adjacency * scale, hop) for hop in range(hops + 1)]
+    hidden = torch.stack(powers).mean(0) @ x @ model.stages[1].weight
+    hidden = torch.cat([hidden, naive_lgcl(model.stages[-3].conv, hidden, edge_index)], 1)
+    outputs = model(x, edge_index), model.stages[-1](hidden)
+    torch.testing.assert_close(*outputs)
+    gradients = (torch.autograd.grad(out.square().sum(), [x, *model.parameters()]) for out in outputs)
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
 def test_float64_passes_gradcheck(edge_index):
     model = LGCN(3, 4, 2, num_layers=1, k=3, embedding="gcn").double().eval()
     x = torch.randn(40, 3, dtype=torch.float64, requires_grad=True)

@@ -123,6 +123,17 @@ def test_three_workers_resume_bit_for_bit(small_data, tmp_path):
     assert best_weights(tmp_path / "resumed") == best_weights(tmp_path / "unbroken")
 
 
+def test_two_workers_resume_smoothing_and_consistency_bit_for_bit(small_data, tmp_path):
+    settings = {**small_data, **SAMPLED, "cluster.workers": 2, "data.store": tmp_path, "train.consistency": 1}
+    settings |= {"model.embedding": "smoothed", "model.hops": 3, "sampler.unlabelled": 8}
+    lgcn_dist.train(settings, "train.steps=7", output=tmp_path / "resumed")
+    for run in ("resumed", "unbroken"):
+        result = lgcn_dist.train(settings, output=tmp_path / run)
+    assert last_checkpoint(tmp_path / "resumed").weights == last_checkpoint(tmp_path / "unbroken").weights
+    alone = lgcn_dist.evaluate(tmp_path / "unbroken", "cluster.workers=1")
+    assert alone["test"] == pytest.approx(result["test"], abs=1e-4)
+
+
 def test_an_actors_input_error_reaches_the_caller_as_it_is(tmp_path):
     nodes, edges = make_tables()
     with pytest.raises(

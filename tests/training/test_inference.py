@@ -31,6 +31,8 @@ MODELS = {
     "plain lgcn": {"embedding": "linear", "num_layers": 2, "k": 3},
     "authors' lgcn": {"classifier": "gcn", "conv_channels": 5},
     "smoothed": {"residual": False, "norm": "none", "hops": 4, "node_dropout": 0.5},
+    "mean of hops": {"embedding": "smoothed", "hops": 3},
+    "mean of one hop": {"embedding": "smoothed", "hops": 1, "num_layers": 0},
     "no aggregation": {"embedding": "linear", "num_layers": 0},
 }
 

@@ -42,7 +42,8 @@ def _stored_channels(config: Config, manifest: Manifest) -> int:
     outputs *= 1 + (config.task == "link" and manifest.directed)
     if model.name == "lgcn":
         layers = [hidden + place * int(model.conv_channels) for place in range(model.num_layers)]
-        layers += [hidden] * int(model.hops) if model.embedding == "gcn" else []
+        rows = {"gcn": int(model.hops), "smoothed": 2 * int(model.hops) - 1}.get(model.embedding, 0)
+        layers += [hidden] * rows
         layers += [outputs] if model.classifier == "gcn" else []
     else:
         layers = [hidden] * (model.num_layers - 1) + [hidden if model.residual else outputs]
