@@ -50,6 +50,11 @@ class Study(BaseModel):
         """Higher is better."""
         return merit(val, self.metric)[0]
 
+    def inherited_by(self, config: Config) -> dict[str, Any]:
+        """What `config` leaves at `auto` and this search began with, perhaps as an earlier default."""
+        left_open = {key for key, value in binding_settings(config).items() if value == "auto"}
+        return {key: value for key, value in self.settings.items() if key in left_open and value != "auto"}
+
     def differences(self, other: "Study") -> list[str]:
         changed = [
             f"{key} was {value} and is now {other.settings[key]}"

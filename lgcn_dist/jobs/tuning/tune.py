@@ -42,6 +42,8 @@ def tune(config: Config) -> TuneResult:
     require_trackers(config.track)
     check_placement(config.cluster)
     inputs = Inputs(config)
+    if (earlier := folder.study()) and earlier.trials:
+        config = with_settings(config, earlier.inherited_by(config))
     new = Study(fingerprint=inputs.fingerprint, settings=binding_settings(config), space=space)
     config = with_settings(config, {"data.store": store_url(config)})
     with Claim(folder.location) as claim:
