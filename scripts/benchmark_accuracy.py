@@ -56,7 +56,7 @@ def run(args, graph, settings, seed):
 def cell(args, graph, settings):
     settings = settings.get(graph, "") if isinstance(settings, dict) else settings
     scores, seconds = zip(*(run(args, graph, settings, seed) for seed in range(args.seeds)), strict=True)
-    text = f"{statistics.mean(scores):.2f} ± {statistics.pstdev(scores):.1f}"
+    text = f"{statistics.mean(scores):.2f} ± {statistics.stdev(scores):.1f}"
     return f"{text}, {max(seconds):.0f} s" if settings is None else text
 
 

@@ -159,7 +159,7 @@ class Worker:
         threads = self._seat.threads
         with sharing_cores(threads - max(1, threads * 3 // 4)):  # with sampling and fetching
             losses = self._trainer.steps(self._loader, steps)
-        is_finite = all(bool(values.isfinite().all()) for values in (losses, *self._network.parameters()))
+            is_finite = all(bool(part.isfinite().all()) for part in (losses, *self._network.parameters()))
         return StepReport(
             losses.tolist(), is_finite, self._trainer.data_wait, self._graph.rows_read - rows_before
         )
