@@ -18,6 +18,7 @@ import torch
 
 _ELEMENTS_PER_THREAD = 1 << 19  # less work than this does not pay for a thread
 _ELEMENTS_PER_SPARE = 1 << 21  # one that has to be woken
+_OUTLASTING = 1 << 25  # a kernel so long that busy cores may come free before it ends
 _PIECES_PER_THREAD = 4
 _COLUMN_STEP = 32  # cores fetch cache lines in pairs, so narrower ranges would share them
 
@@ -33,13 +34,14 @@ _parallel.argtypes, _parallel.restype = [_Work, ctypes.c_void_p, ctypes.c_uint, 
 class _Spares(threading.local):
     count = 0
     pool: ThreadPoolExecutor
+    have_cores: Callable[[], bool]
 
 
 _spares = _Spares()
 
 
 @contextmanager
-def sharing_cores(shared: int) -> Iterator[None]:
+def sharing_cores(shared: int, are_free: Callable[[], bool]) -> Iterator[None]:
     """Takes some of torch's threads away, for cores on which other work has to run too.
 
     OpenMP would wait for a thread that has lost its core. Spare threads, which sleep when idle and are waited
@@ -49,7 +51,7 @@ def sharing_cores(shared: int) -> Iterator[None]:
     torch.set_num_threads(threads - shared)
     try:
         with ThreadPoolExecutor(shared or 1, "lgcn-spare") as _spares.pool:
-            _spares.count = shared
+            _spares.count, _spares.have_cores = shared, are_free
             yield
     finally:
         _spares.count = 0
@@ -80,7 +82,8 @@ def side_by_side(work: Callable[[_In], _Out], items: Iterable[_In], most_threads
 
 def _threads_for(elements: int) -> int:
     team = max(1, min(torch.get_num_threads(), elements // _ELEMENTS_PER_THREAD))
-    return max(team, min(team + _spares.count, elements // _ELEMENTS_PER_SPARE))
+    with_spares = min(team + _spares.count, elements // _ELEMENTS_PER_SPARE)
+    return with_spares if with_spares > team and (elements > _OUTLASTING or _spares.have_cores()) else team
 
 
 def _run(kernel: Callable[..., None], bounds: Sequence[int], threads: int, args: tuple[Any, ...]) -> None:

@@ -137,6 +137,9 @@ class Loader:
         self._fetch_one()
         return batch
 
+    def is_idle(self) -> bool:
+        return all(batch.done() for batch in self._batches)
+
     def close(self) -> None:
         self._fetchers.shutdown(cancel_futures=True)
         self._askers.shutdown(cancel_futures=True)

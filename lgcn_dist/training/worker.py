@@ -157,7 +157,7 @@ class Worker:
     def train(self, steps: int) -> StepReport:
         rows_before = self._graph.rows_read.copy()
         threads = self._seat.threads
-        with sharing_cores(threads - max(1, threads * 3 // 4)):  # with sampling and fetching
+        with sharing_cores(threads - max(1, threads * 3 // 4), self._loader.is_idle):
             losses = self._trainer.steps(self._loader, steps)
             is_finite = all(bool(part.isfinite().all()) for part in (losses, *self._network.parameters()))
         return StepReport(

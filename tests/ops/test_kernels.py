@@ -103,7 +103,7 @@ def test_a_sum_of_products_has_the_same_bits_on_any_threads(monkeypatch, two_thr
     for least in (1, 2**40):
         monkeypatch.setattr(threads, "_ELEMENTS_PER_THREAD", least)
         monkeypatch.setattr(threads, "_ELEMENTS_PER_SPARE", least)
-        with sharing_cores(shared):
+        with sharing_cores(shared, lambda: True):
             found.append([out := matmul.affine_sum(terms), *torch.autograd.grad(out, inputs, grad)])
     assert all(map(torch.equal, *found))
 
@@ -167,7 +167,7 @@ def test_an_error_on_another_thread_is_raised(two_threads):
 
 def test_a_spare_thread_takes_ranges_and_torch_gets_its_threads_back(two_threads):
     both = threading.Barrier(2, timeout=60)
-    with sharing_cores(1):
+    with sharing_cores(1, lambda: True):
         assert torch.get_num_threads() == 1
         over_tiles(lambda start, stop: both.wait(), 2, 1, 10**9)
     assert torch.get_num_threads() == 2
