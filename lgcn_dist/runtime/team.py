@@ -66,7 +66,9 @@ class Seating:
         host_of_rank = cluster.reserve(int(config.workers), config.device)
         cpus = min(cluster.hosts[host].cpus // count for host, count in Counter(host_of_rank).items())
         if config.samplers == "auto":
-            config = config.replace(samplers=len(host_of_rank) * max(1, min(cpus // 4, 4)))
+            # A process of its own pays only with a core to spare, or with other hosts to wait for.
+            each = max(min(cpus // 4, 4), int(len(set(host_of_rank)) > 1))
+            config = config.replace(samplers=len(host_of_rank) * each)
         if config.threads == "auto":
             config = config.replace(threads=max(1, min(cpus, _MOST_THREADS)))
         return cls(cluster, config, host_of_rank)

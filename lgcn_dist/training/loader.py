@@ -1,6 +1,7 @@
 """A worker's batches: samplers draw the sub-graphs, and threads here fetch their rows, a few steps ahead.
 
-On a GPU each of those threads has its own stream, and draws the sub-graphs too if the card holds the edges.
+Those threads draw the sub-graphs too where there is no sampler, or where a GPU holds the edges. On a GPU each
+has its own stream.
 """
 
 from collections import deque
@@ -22,12 +23,13 @@ from lgcn_dist.ops.gpu.memory import finish_stream, take_over, upload, use_own_s
 from lgcn_dist.ops.random import derive_key
 from lgcn_dist.ops.threads import work_alone
 from lgcn_dist.sampling.bfs import Bounds, Subgraph, bfs
-from lgcn_dist.sampling.device_bfs import DeviceSampler, DeviceSubgraph
+from lgcn_dist.sampling.device_bfs import DeviceSubgraph
 from lgcn_dist.sampling.schedule import Position, Schedule
 from lgcn_dist.tasks.task import NO_ROWS, Seeds, Task
 from lgcn_dist.training.encoder import Encoder, NodeInputs
 
 FETCHED_AHEAD = 2
+Sample = Callable[[np.ndarray, int], Subgraph | DeviceSubgraph]  # from seeds and a key
 _Request = tuple[Seeds, Callable[[], Subgraph | DeviceSubgraph]]
 
 
@@ -89,10 +91,10 @@ class Loader:
         start: Position,
         rank: int,
         batcher: Batcher,
-        on_device: DeviceSampler | None = None,
+        sample_here: Sample | None = None,
     ):
         self._samplers, self._schedule, self._next, self._rank = samplers, schedule, start, rank
-        self._batcher, self._on_device = batcher, on_device
+        self._batcher, self._sample_here = batcher, sample_here
         self._askers = ThreadPoolExecutor(1, thread_name_prefix="lgcn-seeds")
         self._fetchers = ThreadPoolExecutor(FETCHED_AHEAD, "lgcn-fetch", self._begin_fetching)
         self._requests: deque[Future[_Request]] = deque()
@@ -112,8 +114,8 @@ class Loader:
             self._schedule.examples_at(position, self._rank), derive_key(key, "seeds")
         )
         seeds = seeds._replace(nodes=self._schedule.with_unlabelled(seeds.nodes, self._batcher.nodes, key))
-        if self._on_device:
-            return seeds, partial(self._on_device.sample, seeds.nodes, key)
+        if self._sample_here:
+            return seeds, partial(self._sample_here, seeds.nodes, key)
         sampler = self._samplers[position.step % len(self._samplers)]
         return seeds, sampler.submit("sample", seeds.nodes, key).result
 

@@ -16,7 +16,7 @@ from lgcn_dist.ops.gpu import memory
 from lgcn_dist.ops.memory import reusing_freed_memory
 from lgcn_dist.ops.random import derive_key
 from lgcn_dist.ops.threads import sharing_cores
-from lgcn_dist.sampling.bfs import Bounds
+from lgcn_dist.sampling.bfs import Bounds, bfs
 from lgcn_dist.sampling.device_bfs import DeviceSampler
 from lgcn_dist.sampling.schedule import Position, Schedule
 from lgcn_dist.storage import Location
@@ -30,7 +30,7 @@ from lgcn_dist.training.diagnosis import Diagnosis
 from lgcn_dist.training.encoder import Encoder
 from lgcn_dist.training.group import process_group
 from lgcn_dist.training.inference import Inference
-from lgcn_dist.training.loader import Batcher, Loader
+from lgcn_dist.training.loader import Batcher, Loader, Sample
 from lgcn_dist.training.model_card import ModelCard
 from lgcn_dist.training.networks import network_of, task_of
 from lgcn_dist.training.node_embedding import NodeEmbedding
@@ -124,11 +124,12 @@ class Worker:
         samplers_by_rank: Sequence[Sequence[Handle]],
     ) -> None:
         seat, graph = self._seat, self._graph.seeing("train")
-        sampler = self._edges_on_device(graph)
+        samplers = samplers_by_rank[seat.rank]
+        sample_here = self._own_sampling(graph, is_helped=bool(samplers))
         self._cache_rows(graph)
         memory.settle(self._device)
         batcher = Batcher(graph, self._encoder, self._task, self._network)
-        loader = Loader(samplers_by_rank[seat.rank], schedule, position, seat.rank, batcher, sampler)
+        loader = Loader(samplers, schedule, position, seat.rank, batcher, sample_here)
         self._loader = self._cleanup.enter_context(closing(loader))
         empty = batcher.empty(self._network.depth)
         self._trainer = Trainer(
@@ -137,12 +138,13 @@ class Worker:
         if optimizer_state:
             self._trainer.load_optimizer_state(optimizer_state)
 
-    def _edges_on_device(self, graph: GraphReader) -> DeviceSampler | None:
-        free, manifest = memory.free_bytes(self._device), graph.manifest
+    def _own_sampling(self, graph: GraphReader, is_helped: bool) -> Sample | None:
+        free, manifest, bounds = memory.free_bytes(self._device), graph.manifest, self._sampling
+        assert bounds is not None
         size = 24 * manifest.nodes + (4 + self._encoder.edge_bytes) * manifest.stored_edges
-        if free is None or self._sampling is None or size > _EDGES_SHARE_OF_GPU * free:
-            return None
-        return DeviceSampler(graph, self._sampling, self._device, self._encoder.edges)
+        if free is not None and size <= _EDGES_SHARE_OF_GPU * free:
+            return DeviceSampler(graph, bounds, self._device, self._encoder.edges).sample
+        return None if is_helped else lambda seeds, key: bfs(graph, seeds, bounds, key)
 
     def _cache_rows(self, graph: GraphReader) -> None:
         free = memory.free_bytes(self._device)
