@@ -51,7 +51,7 @@ SETTINGS = (
     "cluster.device=cpu",
     "retrain.tolerance=1",
 )
-CLUSTER = (f"cluster.address={RAY_ADDRESS}", "cluster.workers=2", "cluster.restarts=10")
+CLUSTER = (f"cluster.address={RAY_ADDRESS}", "cluster.workers=2", "cluster.samplers=2", "cluster.restarts=10")
 HANG_SECONDS = 180
 DRIVER = str(Path(__file__).resolve().with_name("fault_driver.py"))
 

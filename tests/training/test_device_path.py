@@ -72,7 +72,7 @@ def test_what_the_device_holds_changes_no_weight(tmp_path, monkeypatch, task, fe
     for free, sampler in ((ROOMY, DeviceSampler), (TIGHT, Sampler)):
         calls.clear()
         monkeypatch.setattr(memory, "free_bytes", lambda device, free=free: free)
-        result = lgcn_dist.train(*settings, output=(run := tmp_path / str(free)))
+        result = lgcn_dist.train(*settings, "cluster.samplers=1", output=(run := tmp_path / str(free)))
         assert set(calls) == {sampler, hot_rows.HotRows}
         found, wanted = last_checkpoint(run), last_checkpoint(tmp_path / "host")
         assert (found.weights.network, found.optimizer) == (wanted.weights.network, wanted.optimizer)

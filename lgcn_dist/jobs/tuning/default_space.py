@@ -6,12 +6,12 @@ from lgcn_dist.config import Config
 _SPACES = {
     "all": [
         "train.lr=0.001..0.03",
-        "train.weight_decay=0.000001..0.01",
+        "train.weight_decay=0.000001..0.05",
         "model.dropout=0..0.8",
         "model.hidden_channels=32|64|128",
         "model.num_layers=1..3",
     ],
-    "lgcn": ["model.k=4|8|16", "model.num_layers=1..2", "model.conv_channels=2|4|16"],
+    "lgcn": ["model.k=2|4|8|16", "model.num_layers=1..2", "model.conv_channels=1|4|16"],
     "gat": ["model.heads=1|2|4|8"],
     "node": ["model.input_dropout=0..0.8", "model.scaling=column|row|none"],
     "link": ["train.weight_decay=0|0.00001|0.0001", "model.dropout=0..0.5"],
