@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lgcn_dist.ops.matmul import Product, multiply_each
+from lgcn_dist.ops.toom_cook import ToomCookConv
 
 
 def _windows(grid: Tensor, size: int) -> list[Tensor]:
@@ -45,4 +46,5 @@ def grid_conv(grid: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """(n, rows, in) with a weight of (size, in, out) gives (n, rows - size + 1, out)."""
     device = grid.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
-    return _GridConv.apply(grid.to(dtype).contiguous(), weight.to(dtype), bias.to(dtype))
+    grid, weight, bias = (part.to(dtype).contiguous() for part in (grid, weight, bias))
+    return (ToomCookConv if ToomCookConv.pays(grid, weight) else _GridConv).apply(grid, weight, bias)

@@ -15,6 +15,7 @@ from lgcn_dist.ops.self_loops import with_self_loops
 from lgcn_dist.ops.spmm import spmm, spmm_plain, take_rows
 from lgcn_dist.ops.stored_rows import StoredRows
 from lgcn_dist.ops.threads import over_columns, over_tiles, sharing_cores, work_alone
+from lgcn_dist.ops.toom_cook import ToomCookConv
 
 
 def assert_same_with_gradients(found, expected, inputs):
@@ -71,6 +72,21 @@ def test_grid_conv_equals_conv1d(monkeypatch, least_work, nodes, rows, size):
     grid, weight, bias = inputs
     expected = torch.conv1d(grid.mT, weight.permute(2, 1, 0), bias).mT
     assert_same_with_gradients(grid_conv(*inputs), expected, inputs)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "rows", "size", "channels"), [(300, 9, 5, 70), (1, 9, 4, 100), (0, 9, 5, 70), (40, 5, 3, 130)]
+)
+def test_toom_cook_equals_conv1d_in_double_precision(two_threads, nodes, rows, size, channels):
+    torch.manual_seed(0)
+    shapes = (nodes, rows, channels), (size, channels, channels + 1), (channels + 1,)
+    grid, weight, bias = inputs = [(torch.randn(shape) + 1).requires_grad_() for shape in shapes]
+    assert ToomCookConv.pays(grid, weight)
+    exact = torch.conv1d(grid.double().mT, weight.double().permute(2, 1, 0), bias.double()).mT.float()
+    grad = torch.randn_like(exact)
+    results = [(out, *torch.autograd.grad(out, inputs, grad)) for out in (grid_conv(*inputs), exact)]
+    for found, expected in zip(*results, strict=True):
+        assert found.shape == expected.shape and (found - expected).norm() <= 1e-5 * expected.norm()
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (50, 300, 7), (1001, 20, 40), (77, 129, 100), (4200, 3, 70)])
