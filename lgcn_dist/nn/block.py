@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
 
 from lgcn_dist.ops.csr import Csr
 from lgcn_dist.ops.edge_weights import edge_weights
+from lgcn_dist.ops.first_rows import with_first_rows
 from lgcn_dist.ops.self_loops import with_self_loops
 from lgcn_dist.ops.spmm import take_rows
 from lgcn_dist.ops.stored_rows import StoredRows
+
+_Rows = TypeVar("_Rows", bound=Tensor | StoredRows)
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,12 @@ class Block:
     def destinations(self, x: Tensor | StoredRows) -> Tensor:
         """Their rows among those of the sources."""
         return take_rows(x, self.num_dst if self.dst_rows is None else self.dst_rows)
+
+    def sides(self, x: _Rows) -> tuple[Tensor | _Rows, Tensor]:
+        """Sources and destinations, for a layer that only gathers from the sources."""
+        if isinstance(x, Tensor) and self.dst_rows is None:
+            return with_first_rows(x, self.num_dst)
+        return x, self.destinations(x)
 
     @cached_property
     def edge_index(self) -> Tensor:

@@ -20,6 +20,8 @@ class _Concatenated(Layer):
     A ReLU follows only a norm: the k largest share an offset, which would push whole channels below zero.
     """
 
+    only_gathers = True
+
     def __init__(self, conv: LGCLConv, after: nn.Module) -> None:
         super().__init__()
         self.conv, self.after, self.rows_per_node = conv, after, conv.rows_per_node

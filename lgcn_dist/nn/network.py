@@ -19,6 +19,8 @@ class Layer(nn.Module):
     rows_per_node = 1
     rows_per_edge = 0
 
+    only_gathers = False  # whether `x_src` goes to one of our aggregations and nowhere else
+
     def project(self, x: Features) -> Tensor:
         """The work on single rows that comes first. Inference does it once a node, not once an edge."""
         assert isinstance(x, Tensor)
@@ -31,7 +33,8 @@ class Layer(nn.Module):
         """With a block, the destination nodes are the first rows of `x`."""
         block = as_block(edge_index, x)
         projected = self.project(x)
-        return self.propagate(projected, block.destinations(projected), block)
+        sides = block.sides(projected) if self.only_gathers else (projected, block.destinations(projected))
+        return self.propagate(*sides, block)
 
 
 class Aggregated(NamedTuple):

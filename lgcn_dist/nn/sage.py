@@ -20,6 +20,8 @@ class SAGELayer(ProjectingLayer):
     The weights have the names of PyG's `SAGEConv`, which takes seconds to import.
     """
 
+    only_gathers = True
+
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
         self.out_channels = out_channels
@@ -39,7 +41,8 @@ class SAGELayer(ProjectingLayer):
         return mean + x_dst[:, self.out_channels :] + self.lin_l.bias
 
     def aggregate(self, x: Tensor | StoredRows, block: Block) -> Aggregated:
-        return Aggregated(spmm(block.csr, block.mean_weights, x), block.destinations(x))
+        x_src, x_dst = block.sides(x)
+        return Aggregated(spmm(block.csr, block.mean_weights, x_src), x_dst)
 
     def transform(self, aggregated: Aggregated) -> Tensor:
         assert aggregated.own is not None

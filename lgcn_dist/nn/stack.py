@@ -17,7 +17,7 @@ class Hidden(Layer):
     def __init__(self, layer: Layer, after: list[nn.Module], residual: bool) -> None:
         super().__init__()
         self.layer, self.after, self.residual = layer, nn.Sequential(*after), residual
-        self.reads_in_place = layer.reads_in_place
+        self.reads_in_place = self.only_gathers = layer.reads_in_place
         self.rows_per_node, self.rows_per_edge = layer.rows_per_node, layer.rows_per_edge
 
     def propagate(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:

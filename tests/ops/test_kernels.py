@@ -10,6 +10,7 @@ from lgcn_dist.ops.conv import grid_conv
 from lgcn_dist.ops.csr import Csr, new_tensor
 from lgcn_dist.ops.dropout import dropout
 from lgcn_dist.ops.edge_weights import edge_weights, edge_weights_plain
+from lgcn_dist.ops.first_rows import with_first_rows
 from lgcn_dist.ops.random import permute
 from lgcn_dist.ops.self_loops import with_self_loops
 from lgcn_dist.ops.spmm import spmm, spmm_plain, take_rows
@@ -61,6 +62,17 @@ def test_a_self_loop_comes_first_in_its_row(dtype):
     (indptr, indices), joined = with_self_loops(csr, weights[0], torch.tensor([4, 5, 6]).int(), weights[1])
     assert (indptr.tolist(), indices.tolist()) == ([0, 3, 4, 6], [4, 7, 8, 5, 6, 9])
     assert joined.tolist() == [-1, 1, 2, -2, -3, 3]
+
+
+@pytest.mark.parametrize(("rows", "uses_them"), [(3, True), (3, False), (8, True), (0, True)])
+def test_the_first_rows_add_their_gradient_as_a_slice_does(rows, uses_them):
+    torch.manual_seed(0)
+    x, picks = torch.randn(8, 5, requires_grad=True), torch.randint(8, (rows,))
+
+    def layer(x_src, x_dst):
+        return x_src[picks] * (x_dst if uses_them else 2)
+
+    assert_same_with_gradients(layer(*with_first_rows(x, rows)), layer(x, x[:rows]), [x])
 
 
 @pytest.mark.parametrize(("nodes", "rows", "size"), [(7, 9, 5), (7, 5, 5), (1, 4, 1), (7, 2, 1)])
