@@ -11,7 +11,7 @@ _SMALL_GRAPH_EDGES = 2_000_000  # up to here a step can afford all neighbours, a
 _COMPACT_GRAPH_NODES = 50_000  # up to here a step can also afford to reach every node
 _FEW_LABELS_OF_A_CLASS, _FEW_LABELS_SHARE = 100, 0.2
 _AMPLE_LABELS_OF_A_FEATURE = 100
-_NARROW = 32
+_NARROW, _WIDE = 32, 1000  # features
 _LOW_DEGREE = 10
 _PRIOR, _PRIOR_OF_A_FEATURE, _MOST_DECAY = 0.7, 0.0012, 0.03
 _ROW_SCALE = 0.04  # of the values in a row that sums to one, for a typical bag of words
@@ -35,6 +35,7 @@ class Traits:
     is_narrow: bool
     degree: float
     labels: int
+    classes: int
     width: int
 
     @classmethod
@@ -54,6 +55,7 @@ class Traits:
             is_narrow=width < _NARROW,
             degree=manifest.stored_edges / max(1, manifest.visible_nodes),
             labels=count,
+            classes=outputs,
             width=width,
         )
 
@@ -83,6 +85,8 @@ def plain_recipe(config: Config, traits: Traits) -> Recipe:
 def _for_few_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
     # The same prior weighs more against fewer labels, and more features offer more ways to fit them.
     decay = min(_MOST_DECAY, max(_PRIOR, _PRIOR_OF_A_FEATURE * traits.width) / traits.labels)
+    # Among few classes, confident guesses soon agree on a wrong one.
+    consistency = min(2.0, round(traits.classes / 3, 2))
     recipe: Recipe = {
         "model.input_dropout": dropout,
         "model.node_dropout": dropout,
@@ -94,7 +98,7 @@ def _for_few_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
         "train.lr": 0.02,
         "train.weight_decay": decay * (_ROW_SCALE if config.model.scaling == "row" else 1),
         "train.averaging": 0.95,
-        "train.consistency": 1.5 * bool(dropout and not config.data.inductive),
+        "train.consistency": consistency * bool(dropout and not config.data.inductive),
     }
     if config.model.name == "lgcn" and traits.is_compact and config.model.residual is not True:
         recipe["model.embedding"] = "smoothed"
@@ -133,8 +137,10 @@ def _for_no_features(config: Config, traits: Traits, dropout: float) -> Recipe:
 def node_recipe(config: Config, traits: Traits) -> Recipe:
     """The other kinds of noise follow `model.dropout`, so that setting it to 0 switches them all off."""
     dropout = config.model.dropout
-    if dropout == "auto":
-        dropout = 0.4 if traits.has_few_labels else 0.1 if traits.has_ample_labels else 0.5
+    if dropout == "auto" and traits.has_few_labels:
+        dropout = 0.4 if traits.width >= _WIDE else 0.2
+    elif dropout == "auto":
+        dropout = 0.1 if traits.has_ample_labels else 0.5
     by_labels = _for_few_labels if traits.has_few_labels else _for_many_labels
     by_labels = _for_no_features if traits.learns_vectors else by_labels
     return {"model.dropout": dropout} | by_labels(config, traits, dropout)
