@@ -1,7 +1,8 @@
 """Each CPU kernel's rate, as a share of this machine's memory bandwidth or GEMM rate.
 
 Sizes are those of a training step on 1,024 seeds. Bytes are the least that a kernel must read and write, so
-one whose data stays in the cache can pass 100%.
+one whose data stays in the cache can pass 100%. So can a convolution, whose operations are counted window by
+window, of which Toom-Cook needs fewer.
 """
 
 import numpy as np
