@@ -18,7 +18,7 @@ from lgcn_dist.ops.matmul import Product, multiply_each
 from lgcn_dist.ops.simd import LANES, load, multiply_add, registers, splat, store
 from lgcn_dist.ops.threads import over_tiles
 
-_MOST_ROWS = 9  # rounding errors double with each row
+_MOST_ROWS = 9  # rounding errors rise with the rows
 _COST_OF_A_MIX = 50  # of one value, in a matrix product's multiplications
 
 
