@@ -31,7 +31,7 @@ def generated(folder, **sizes):
 def started_worker(graph, *settings, device, backend=None, rank=0, workers=1, job=None):
     """The ranks of one group name the same `job`."""
     config = settle_defaults(load_config(*settings), graph.manifest)
-    card, bounds = ModelCard.fit(config, graph.manifest), bounds_of(config)
+    card, bounds = ModelCard.fit(config, graph), bounds_of(config)
     access = GraphAccess(graph, job or secrets.token_hex(8), [range(len(graph.manifest.shards))], 0)
     ranks = list(range(workers))
     seat = Seat(rank, workers, ranks, device, HOST.cpus, HOST.memory, HOST.address, None, backend)

@@ -1,11 +1,10 @@
 """Typed settings."""
 
+from lgcn_dist.config.data import Columns, DataConfig
 from lgcn_dist.config.loading import Source, load_config, overrides_of
 from lgcn_dist.config.schema import (
     ClusterConfig,
-    Columns,
     Config,
-    DataConfig,
     ModelConfig,
     RetrainConfig,
     SamplerConfig,

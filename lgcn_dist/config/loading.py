@@ -20,7 +20,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for the schema to convert, so that a column named `no` or `007` survives."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
+    yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
@@ -57,6 +57,7 @@ PLACES = (
     "data.graphs",
     "data.store",
     "data.allow_incomplete",
+    "data.allow_shift",
 )
 
 

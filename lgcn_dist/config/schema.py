@@ -4,116 +4,27 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
 
+from lgcn_dist.config.data import DataConfig
 from lgcn_dist.config.values import (
     BATCH_SIZE,
     MAX_K,
     MAX_LAYERS,
-    MAX_PARTITIONS,
     MIN_MEMORY,
     MODEL_NAMES,
     Auto,
-    ColumnNames,
     Count,
     Metric,
     Name,
     Names,
     Rate,
     Section,
-    TargetKind,
     Task,
-    Time,
     Url,
-    Urls,
     Width,
     as_list,
     known_model,
     split_commas,
 )
-
-
-class Columns(Section):
-    """Names of columns. They match in any letter case."""
-
-    src: Name = "src"
-    """An edge's source."""
-    dst: Name = "dst"
-    """An edge's destination."""
-    id: Name = "id"
-    """A node's id."""
-    features: ColumnNames = ["features"]
-    """The nodes' feature column, or a list of them. `[]` uses none."""
-    categorical: ColumnNames = []
-    """Feature columns whose whole numbers are categories."""
-    label: Name = "label"
-    """What is predicted."""
-    split: Name | None = "split"
-    """`null` ignores a split column."""
-    graph_id: Name = "graph_id"
-    """A graph's id, in the graphs and the nodes."""
-    edge_features: ColumnNames = ["edge_features"]
-    """Columns of the edges that `mpnn` and your own layers use. `[]` uses none."""
-    weight: Name | None = None
-    """The edges' weights."""
-    timestamp: Name | None = None
-    """For `task=link`: the edges' times."""
-
-    @model_validator(mode="after")
-    def _no_leaks(self) -> Self:
-        features = [name.casefold() for name in self.features]
-        for role, name in (("label", self.label), ("split", self.split)):
-            if name and name.casefold() in features:
-                raise ValueError(f"features holds the {role} column '{name}', which would leak the answer")
-        if len(set(self.features)) < len(features):
-            raise ValueError("features names a column twice")
-        if strays := [name for name in self.categorical if name not in self.features]:
-            raise ValueError(f"categorical names {strays}, which features does not list")
-        if self.src == self.dst:
-            raise ValueError("src and dst name the same column")
-        return self
-
-
-class DataConfig(Section):
-    """[Input tables](data.md) has the details."""
-
-    edges: Urls = []
-    """A file, folder, glob or list of these."""
-    nodes: Urls = []
-    """The same, for the nodes."""
-    graphs: Urls = []
-    """The same, for `task=graph`."""
-    columns: Columns = Columns()
-    directed: bool = False
-    """Whether messages flow only from `src` to `dst`."""
-    repeats: Literal["merge", "sum", "keep"] = "merge"
-    """For repeats of an edge: `merge`, `sum` or `keep`."""
-    inductive: bool = False
-    """Hide validation and test nodes from training."""
-    cuts: Annotated[list[Time] | None, BeforeValidator(split_commas)] = None
-    """For a split by time: where validation begins, and where test begins."""
-    unknown_nodes: Literal["error", "drop", "add"] = "error"
-    """For edges to ids that are not in the nodes table: `error`, `drop` or `add`."""
-    allow_incomplete: bool = False
-    """Read an export that looks unfinished."""
-    target: TargetKind | Auto = "auto"
-    """`classes`, `multilabel` or `regression`, where the labels leave it unclear."""
-    target_transform: Literal["log"] | None = None
-    """`log` regresses the logarithm. Predictions are in the labels' units."""
-    precision: Literal["fp32", "fp16"] = "fp32"
-    """`fp16` halves dense features on disk."""
-    partitions: Annotated[int, Field(ge=1, le=MAX_PARTITIONS)] | Auto = "auto"
-    """Shards. `auto` reuses a graph that the hosts can share, or takes one for each host and 16 GiB."""
-    store: Url | None = None
-    """The folder for prepared graphs, which runs may share. Unset: `OUTPUT/graphs`, or else `./graphs`."""
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.cuts is not None and not (len(self.cuts) == 2 and self.cuts[0] <= self.cuts[1]):
-            raise ValueError("cuts takes two times in order: where validation begins, and where test begins")
-        if self.cuts and not self.columns.timestamp:
-            raise ValueError("cuts needs the edges' times. Name their column with data.columns.timestamp")
-        if self.target_transform and self.target not in ("auto", "regression"):
-            raise ValueError(f"target_transform is for regression, and target is {self.target}")
-        return self
 
 
 class ModelConfig(Section):
@@ -139,8 +50,8 @@ class ModelConfig(Section):
     """`layer` puts a LayerNorm after each hidden layer and LGCL; or `none`."""
     residual: bool | Auto = "auto"
     """Add each layer's input to its output; in LGCN, those of the embedding."""
-    scaling: Literal["auto", "column", "row", "none"] = "auto"
-    """How features are scaled: `column`, `row` or `none`."""
+    scaling: Literal["auto", "robust", "column", "row", "none"] = "auto"
+    """How features are scaled: `robust`, `column`, `row` or `none`."""
     k: Annotated[int, Field(ge=1, le=MAX_K)] | Auto = "auto"
     """The values that an LGCL selects; at most 128."""
     conv_channels: Width | Auto = "auto"

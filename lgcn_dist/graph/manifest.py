@@ -8,7 +8,8 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel
 
-from lgcn_dist.config.values import TargetKind, Task
+from lgcn_dist.config.values import Task
+from lgcn_dist.graph.labels import LabelInfo
 from lgcn_dist.ops.rows import offsets_of
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import MANIFEST, read_manifest
@@ -16,7 +17,6 @@ from lgcn_dist.tables.features import FeatureColumn
 
 FORMAT = 1
 TRAINING_EXAMPLES = "train"  # read by position in the training split
-Label = bool | int | str
 View = Literal["train", "val", "all"]
 """The edges that training may see, those that validation may see, and all."""
 
@@ -67,27 +67,6 @@ class FeatureInfo(BaseModel):
     @property
     def arrays(self) -> list[str]:
         return ["numbers"] * bool(self.width) + ["categories"] * bool(self.vocabularies)
-
-
-class Spread(BaseModel):
-    mean: float
-    deviation: float
-
-
-class LabelInfo(BaseModel):
-    kind: TargetKind = "classes"
-    type: str | None = None  # None without labels
-    is_flags: bool = False  # each list held a 0 or 1 for each class
-    classes: list[Label] = []
-    counts: dict[str, list[int]] = {}  # by split, then by class
-    examples: dict[str, int] = {}  # by split: the labelled nodes or graphs, or the pairs
-    # Of a quantity, in the training split:
-    least: float | None = None
-    spreads: dict[str, Spread] = {}  # "plain", and "log" or "log1p" where it has one
-
-    def present(self, split: str) -> dict[Label, int]:
-        counts = self.counts.get(split, [])
-        return {label: count for label, count in zip(self.classes, counts, strict=True) if count}
 
 
 class Manifest(BaseModel):

@@ -46,7 +46,7 @@ class GraphReader:
     """Shards on this host are read directly. Each other host costs one call, and the calls overlap."""
 
     def __init__(self, access: GraphAccess) -> None:
-        self.manifest = access.graph.manifest
+        self.prepared, self.manifest = access.graph, access.graph.manifest
         self.scratch = Scratch(f"{access.job}-{access.here}")
         self.rows_read: Counter[str] = Counter()
         self._access = access

@@ -37,7 +37,7 @@ def _split_off(sources: Sequence[Source]) -> tuple[dict[str, Any], dict[str, Any
 def _config_of(plain: dict[str, Any], run: str | None) -> Config:
     if run is None:
         return load_config(plain)
-    from lgcn_dist.jobs.saved_run import open_trained
+    from lgcn_dist.jobs.trained import open_trained
 
     trained = open_trained(run).record.config
     return load_config(trained.model_dump(include={"task", "data"}), {"output": run}, plain)

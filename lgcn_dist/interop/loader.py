@@ -84,7 +84,7 @@ class SubgraphLoader:
             self._seeds = np.arange(manifest.nodes, dtype=np.int32)
             if split:
                 self._seeds = self._seeds[graph.read_array("split", self._seeds) == SPLITS.index(split)]
-            card = ModelCard.fit(config, manifest)
+            card = ModelCard.fit(config, graph.prepared)
             self._encoder = Encoder(graph, card, torch.device("cpu"))
             self._finalizer = weakref.finalize(self, cleanup.pop_all().close)
         self._graph, self._bounds = graph.seeing(_VIEWS[split]), bounds_of(config)

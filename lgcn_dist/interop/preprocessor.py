@@ -13,7 +13,7 @@ from lgcn_dist.tables.discovery import spelling_of
 from lgcn_dist.tables.features import origins_of, read_categories, read_numbers
 from lgcn_dist.tables.problems import BadRows, raise_problems
 from lgcn_dist.tables.values import codes_of
-from lgcn_dist.training.model_card import Preprocessing
+from lgcn_dist.training.preprocessing import Preprocessing
 
 
 def _column(table: pa.Table, name: str) -> pa.Array:

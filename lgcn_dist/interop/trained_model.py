@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lgcn_dist.errors import InputError
 from lgcn_dist.interop.preprocessor import Preprocessor
-from lgcn_dist.jobs.saved_run import open_trained
+from lgcn_dist.jobs.trained import open_trained
 from lgcn_dist.nn.block import Block
 from lgcn_dist.storage.commits import StoredFile
 from lgcn_dist.tables.ids import keys_of, read_ids

@@ -5,7 +5,8 @@ from typing import TypedDict
 
 from lgcn_dist.config import Source
 from lgcn_dist.errors import InputError
-from lgcn_dist.graph.manifest import Label, Manifest, PreparedGraph
+from lgcn_dist.graph.labels import Label
+from lgcn_dist.graph.manifest import Manifest, PreparedGraph
 from lgcn_dist.jobs.label_checks import EXAMPLES
 from lgcn_dist.jobs.saved_run import SavedRun, on_the_newest_model
 from lgcn_dist.runtime.team import Team

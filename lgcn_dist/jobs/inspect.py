@@ -4,7 +4,8 @@ from typing import TypedDict
 
 from lgcn_dist.config import Columns, Config
 from lgcn_dist.config.values import TargetKind, Task
-from lgcn_dist.graph.manifest import FeatureInfo, Label, LabelInfo
+from lgcn_dist.graph.labels import Label, LabelInfo
+from lgcn_dist.graph.manifest import FeatureInfo
 from lgcn_dist.graph.statistics.distribution import Distribution
 from lgcn_dist.graph.statistics.homophily import Homophily
 from lgcn_dist.graph.statistics.survey import survey

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from lgcn_dist.config import Config
 from lgcn_dist.errors import InputError
-from lgcn_dist.graph.manifest import LabelInfo, Manifest
+from lgcn_dist.graph.labels import LabelInfo
+from lgcn_dist.graph.manifest import Manifest
 from lgcn_dist.tables.labels import check_meaning, name_column
 
 LabelCheck = Callable[[LabelInfo], None]

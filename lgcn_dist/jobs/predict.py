@@ -6,7 +6,8 @@ from typing import TypedDict
 from lgcn_dist.config import Source
 from lgcn_dist.config.values import absolute
 from lgcn_dist.errors import InputError
-from lgcn_dist.graph.manifest import Label, PreparedGraph
+from lgcn_dist.graph.labels import Label
+from lgcn_dist.graph.manifest import PreparedGraph
 from lgcn_dist.jobs.saved_run import SavedRun, on_the_newest_model
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.team import Team

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 from lgcn_dist.config import Config
 from lgcn_dist.config.loading import as_yaml
 from lgcn_dist.errors import InputError, TryLater
-from lgcn_dist.graph.manifest import Label
+from lgcn_dist.graph.labels import Label
 from lgcn_dist.storage import Location, redact
 from lgcn_dist.storage.claims import CLAIMS, Claim
 from lgcn_dist.storage.commits import read_manifest

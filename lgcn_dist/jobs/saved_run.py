@@ -2,15 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 from lgcn_dist.config import Source, load_config, overrides_of
 from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.graph.manifest import PreparedGraph
 from lgcn_dist.jobs.graph_uses import GraphUses
 from lgcn_dist.jobs.prepare import ensure_graph, find_graph, store_of
-from lgcn_dist.jobs.retraining.model_folder import ModelFolder
-from lgcn_dist.jobs.run_folder import RunFolder, RunRecord
+from lgcn_dist.jobs.trained import open_trained
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.placement import check_placement, open_cluster
 from lgcn_dist.runtime.supervisor import Supervisor
@@ -18,7 +17,6 @@ from lgcn_dist.runtime.team import Seating, Team, assemble_team
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.claims import CLAIMS
 from lgcn_dist.tables.inputs import Inputs
-from lgcn_dist.training.checkpoints import SavedModel
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -42,26 +40,6 @@ def on_the_newest_model(job: Callable[_Arguments, _Result]) -> Callable[_Argumen
         return job(*args, **options)
 
     return run
-
-
-class _Trained(NamedTuple):
-    model: SavedModel
-    record: RunRecord
-    version: int | str
-    folders: list[Location]
-    is_model_folder: bool
-
-
-def open_trained(url: str) -> _Trained:
-    models, run = ModelFolder(url), RunFolder(url)
-    if models.exists() and (current := models.current()):
-        info = current.info
-        began = RunRecord(info.config, info.round.input.fingerprint)
-        return _Trained(current.model, began, info.number, models.parts, is_model_folder=True)
-    record, model = run.record(), SavedModel.latest(run.model)
-    if record is None or model is None:
-        raise InputError(f"{run.location} holds no trained model. Give the output of `train` or `retrain`.")
-    return _Trained(model, record, model.version, [run.model, run.checkpoints], is_model_folder=False)
 
 
 class SavedRun:

@@ -75,7 +75,7 @@ def _train(
         if watch and not manifest.split_size("val"):
             raise InputError("The val split is empty, and `tune` compares its trials on it.")
         config = settle_defaults(config.replace(cluster=supervisor.seating.config), manifest)
-        first, training = start(ModelCard.fit(config, manifest)), config.train
+        first, training = start(ModelCard.fit(config, graph)), config.train
         if first.weights:
             training = training.replace(lr=_WARM_RATE * float(training.lr))
 

@@ -90,7 +90,12 @@ class Inputs:
         contents = [table.fingerprint(its.column_names) if table and its else None for table, its in read]
         read_as = [schema.task, schema.labelled.labels, schema.edges.column_names]
         shaping = {"columns", "directed", "repeats", "inductive", "cuts", "unknown_nodes", "precision"}
-        return checksum(json.dumps([contents, read_as, self.data.model_dump(include=shaping)]))[:16]
+        settings = self.data.model_dump(include=shaping | {"unknown_labels"})
+        # These count only where they are set, so that stored runs and graphs keep their fingerprints.
+        for group, name in ((settings["columns"], "text"), (settings, "unknown_labels")):
+            if not group[name]:
+                del group[name]
+        return checksum(json.dumps([contents, read_as, settings]))[:16]
 
     def check_unchanged(self) -> None:
         for table in self.tables:

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from lgcn_dist.config.values import TargetKind
-from lgcn_dist.graph.manifest import Label, LabelInfo
+from lgcn_dist.graph.labels import Label, LabelInfo
 from lgcn_dist.tasks.scores import HITS_AT
 
 _RARE = 0.05  # as a share of the training split

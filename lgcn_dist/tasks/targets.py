@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from lgcn_dist.graph.manifest import Label
+from lgcn_dist.graph.labels import Label
 from lgcn_dist.ops.rows import Column, Ragged, offsets_of
 from lgcn_dist.tables.predictions import vectors
 from lgcn_dist.tables.values import given_back

@@ -6,9 +6,10 @@ import numpy as np
 import safetensors.numpy
 
 from lgcn_dist.errors import InputError
-from lgcn_dist.graph.manifest import Label
+from lgcn_dist.graph.labels import Label
 from lgcn_dist.training.checkpoints import SavedModel, Weights
-from lgcn_dist.training.model_card import ModelCard, Preprocessing
+from lgcn_dist.training.model_card import ModelCard
+from lgcn_dist.training.preprocessing import Preprocessing
 
 _STALE_SCALING = 4.0  # a column that moved by so many deviations, or such a factor, is scaled afresh
 _Shapes = dict[str, tuple[int, ...]]

@@ -8,7 +8,8 @@ import torch
 from lgcn_dist.config import Config, ModelConfig
 from lgcn_dist.nn.features import Linear, SparseFeatures
 from lgcn_dist.training.encoder import Encoder
-from lgcn_dist.training.model_card import ModelCard, Preprocessing
+from lgcn_dist.training.model_card import ModelCard
+from lgcn_dist.training.preprocessing import Preprocessing
 from tests.graphs import prepared, reading, vector_column, write_tables
 
 NODES, EPOCH = 200, 1_700_000_000
@@ -47,9 +48,7 @@ def encode(graph, preprocessing):
         nodes = np.arange(NODES, dtype=np.int32)
         nodes = nodes[np.argsort(reader.ids(nodes))]
         model = ModelConfig(degree_features=False, node_embedding=0)
-        card = ModelCard.fit(Config(model=model), graph.manifest).model_copy(
-            update={"preprocessing": preprocessing}
-        )
+        card = ModelCard.fit(Config(model=model), graph).model_copy(update={"preprocessing": preprocessing})
         x = Encoder(reader, card, torch.device("cpu")).read(reader, nodes).x
     identity = Linear(preprocessing.width, preprocessing.width, bias=False).requires_grad_(False)
     torch.nn.init.eye_(identity.weight)

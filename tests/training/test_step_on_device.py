@@ -68,7 +68,7 @@ def test_a_step_stays_on_the_device_and_never_waits_for_it(tmp_path, job, model)
     sources = written(tmp_path, tables), settings, common
     with reading(prepared(*sources)) as graph:
         config = settle_defaults(load_config(*sources), graph.manifest)
-        card = ModelCard.fit(config, graph.manifest)
+        card = ModelCard.fit(config, graph.prepared)
         network = network_of(card).to(META)
         task = task_of(card, graph, network)
         batcher = Batcher(graph, Encoder(graph, card, META), task, network)

@@ -19,7 +19,8 @@ from lgcn_dist.graph.build.scan_rows import Rows, add_graphs, scan_rows, schema_
 from lgcn_dist.graph.build.shards import Findings, deal_bucket, write_shard
 from lgcn_dist.graph.build.sort_edges import sort_edges
 from lgcn_dist.graph.build.whole_graphs import place_graphs
-from lgcn_dist.graph.manifest import FeatureInfo, LabelInfo, Manifest, ShardInfo
+from lgcn_dist.graph.labels import LabelInfo
+from lgcn_dist.graph.manifest import FeatureInfo, Manifest, ShardInfo
 from lgcn_dist.graph.sparse import suits_sparse
 from lgcn_dist.ops.rows import offsets_of
 from lgcn_dist.storage import redact
@@ -69,7 +70,7 @@ class Passes:
 
     @property
     def labels(self) -> LabelInfo:
-        return self._tallies["graphs" if self._graphs else "nodes"].labels()
+        return self._tallies["graphs" if self._graphs else "nodes"].labels.summary()
 
     def read_nodes(self) -> None:
         inputs, nodes, files = self._inputs, None, []

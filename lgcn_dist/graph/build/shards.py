@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lgcn_dist.graph.build.builder import Builder
 from lgcn_dist.graph.build.id_index import Listing
+from lgcn_dist.graph.build.label_tally import stored_labels
 from lgcn_dist.graph.build.moments import Moments
 from lgcn_dist.graph.build.numbering import node_numbers
 from lgcn_dist.graph.build.plan import Plan
 from lgcn_dist.graph.build.spill import read_section, to_batch, to_matrix, to_ragged, write_sections
 from lgcn_dist.graph.build.whole_graphs import graph_pieces
 from lgcn_dist.graph.build.writers import ArrayWriters
-from lgcn_dist.graph.manifest import TRAINING_EXAMPLES, Label, ShardInfo, in_view, shard_folder
+from lgcn_dist.graph.labels import Label
+from lgcn_dist.graph.manifest import TRAINING_EXAMPLES, ShardInfo, in_view, shard_folder
 from lgcn_dist.graph.sparse import to_dense, to_sparse
-from lgcn_dist.ops.rows import Column, Ragged, as_floats, offsets_of
+from lgcn_dist.ops.rows import Column, Ragged, as_floats
 from lgcn_dist.tables.splits import TRAIN
 from lgcn_dist.tables.values import codes_of
 
@@ -33,15 +34,6 @@ class Findings:
     vocabularies: Sequence[Sequence[str]]
     sparse: bool
     bounds: np.ndarray  # of the shards
-
-
-def _stored_labels(labels: pa.Array, classes: Sequence[Label]) -> Column:
-    if pa.types.is_large_list(labels.type):
-        lengths = pc.list_value_length(labels).fill_null(0).to_numpy()
-        return Ragged(offsets_of(lengths), codes_of(labels.flatten(), classes))
-    if pa.types.is_floating(labels.type):
-        return labels.to_numpy(zero_copy_only=False)
-    return codes_of(labels, classes)
 
 
 def _dense_type(plan: Plan) -> type[np.floating]:
@@ -62,7 +54,7 @@ def _node_columns(plan: Plan, nodes: pa.RecordBatch, found: Findings) -> dict[st
     schema = plan.schema.nodes
     columns = {name: nodes[name] for name in ("id", "split", "side")}
     if plan.schema.task == "node":
-        columns["label"] = _stored_labels(nodes["label"], found.classes)
+        columns["label"] = stored_labels(nodes["label"], found.classes)
     if plan.schema.task == "link":
         columns["key"] = nodes["key"]
     if schema.width:
@@ -133,7 +125,7 @@ def _write_graphs(builder: Builder, writers: ArrayWriters, own: range, found: Fi
         graphs = found.graphs.rows(builder.plan, bucket)[rows]
         columns = {f"graph.{name}": _column(name, graphs[name], builder.plan) for name in ("id", "split")}
         writers.append(_training_examples(columns["graph.split"], own.start + writers["graph.split"].rows))
-        labels = _stored_labels(graphs["label"], found.classes)
+        labels = stored_labels(graphs["label"], found.classes)
         writers.append(columns | {"graph.label": labels, "graph.nodes": members})
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from lgcn_dist.config import Config
-from lgcn_dist.graph.manifest import Label
+from lgcn_dist.graph.labels import Label
 from lgcn_dist.tasks.scores import Scores
 
 FORMAT = 1

@@ -1,0 +1,28 @@
+"""What a prepared graph knows of its labels."""
+
+from pydantic import BaseModel
+
+from lgcn_dist.config.values import TargetKind
+
+Label = bool | int | str
+
+
+class Spread(BaseModel):
+    mean: float
+    deviation: float
+
+
+class LabelInfo(BaseModel):
+    kind: TargetKind = "classes"
+    type: str | None = None  # None without labels
+    is_flags: bool = False  # each list held a 0 or 1 for each class
+    classes: list[Label] = []
+    counts: dict[str, list[int]] = {}  # by split, then by class
+    examples: dict[str, int] = {}  # by split: the labelled nodes or graphs, or the pairs
+    # Of a quantity, in the training split:
+    least: float | None = None
+    spreads: dict[str, Spread] = {}  # "plain", and "log" or "log1p" where it has one
+
+    def present(self, split: str) -> dict[Label, int]:
+        counts = self.counts.get(split, [])
+        return {label: count for label, count in zip(self.classes, counts, strict=True) if count}

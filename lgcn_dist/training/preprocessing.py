@@ -1,0 +1,73 @@
+"""How the stored features become the input of a model."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from lgcn_dist.errors import InputError
+from lgcn_dist.graph.manifest import FeatureInfo, PreparedGraph
+from lgcn_dist.tables.features import FeatureColumn, origins_of
+from lgcn_dist.tables.problems import listing
+
+
+class Preprocessing(BaseModel):
+    """The model's input: the scaled numbers, a flag for each of `nullable`, and the categories one-hot."""
+
+    columns: list[FeatureColumn]
+    shift: list[float]
+    scale: list[float]
+    by_row: bool
+    nullable: list[int]
+    vocabularies: list[list[str]]
+
+    @classmethod
+    def of_nodes(cls, graph: PreparedGraph, scaling: str) -> Self:
+        return cls.fit(graph.manifest.features, scaling)
+
+    @classmethod
+    def of_edges(cls, graph: PreparedGraph, scaling: str) -> Self:
+        """`scaling` is that of the nodes. Edges are always scaled by column."""
+        return cls.fit(graph.manifest.edge_features, "column")
+
+    @classmethod
+    def fit(cls, features: FeatureInfo, scaling: str) -> Self:
+        shift, scale = np.zeros(features.width), np.ones(features.width)
+        if scaling in ("robust", "column"):
+            # Sparse features are not centred, since their zeros must stay zeros.
+            spread = np.array(features.largest if features.sparse else features.deviation)
+            shift = origins_of(features.columns) + (shift if features.sparse else np.array(features.mean))
+            scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-30)
+        return cls(
+            columns=features.columns,
+            shift=shift.tolist(),
+            scale=scale.tolist(),
+            by_row=scaling == "row",
+            nullable=np.flatnonzero(features.missing).tolist(),
+            vocabularies=[
+                sorted(set(values) - set(unseen))
+                for values, unseen in zip(features.vocabularies, features.unseen_values, strict=True)
+            ],
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.scale) + len(self.nullable) + sum(map(len, self.vocabularies))
+
+    def check_fits(self, columns: list[FeatureColumn], file: object, what: str = "features") -> None:
+        def shape(layout: list[FeatureColumn]) -> tuple[int, int]:
+            return sum(column.width for column in layout), sum(column.kind == "category" for column in layout)
+
+        def forms(layout: list[FeatureColumn]) -> list[tuple[str, str, int]]:
+            return [(column.name, column.kind, column.width) for column in layout]
+
+        def describe(layout: list[FeatureColumn]) -> str:
+            kinds = (f"{c.width} wide" if c.kind == "vector" else c.kind for c in layout)
+            return listing([f"'{c.name}' ({kind})" for c, kind in zip(layout, kinds, strict=True)]) or "none"
+
+        same_names = {column.name for column in columns} == {column.name for column in self.columns}
+        if shape(columns) != shape(self.columns) or (same_names and forms(columns) != forms(self.columns)):
+            raise InputError(
+                f"{file} has the {what} {describe(columns)}, but the model was trained on "
+                f"{describe(self.columns)}. Give it {what} of the same width, kind and order."
+            )
