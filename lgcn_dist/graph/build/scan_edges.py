@@ -147,13 +147,16 @@ def add_unknown_nodes(
                     reader.problems.append(bad.problem(str(spans[0].file.location), 0))
             arrays.clear()
 
+    pending_bytes = 0
     for edges in reader.read(spans):
         sides = np.maximum(SPLIT_OF_ROLE[edges.roles], 0) * (plan.schema.task == "link")
         for side, arrays in enumerate(pending):
             for end in (edges.src, edges.dst):
                 arrays.append(end.ids.filter((end.ranks == UNKNOWN) & (sides == side)))
-        if sum(ids.nbytes for arrays in pending for ids in arrays) > plan.sizes.bucket_bytes // 2:
+                pending_bytes += arrays[-1].nbytes
+        if pending_bytes > plan.sizes.bucket_bytes // 2:
             flush()
+            pending_bytes = 0
     flush()
     return spill.finish(reader.problems)
 
@@ -187,6 +190,7 @@ def scan_edges(builder: Builder, task: int, spans: list[Span], nodes: Listing, c
         files.append(f"edges/{task}-{len(files)}")
         _spill(plan, files[-1], pending)
 
+    pending_bytes = 0
     for src, dst, roles, values, _ in reader.read(spans):
         known, loops = np.minimum(src.ranks, dst.ranks) != UNKNOWN, src.ranks == dst.ranks
         cleaned["dropped_edges"] += int(np.count_nonzero(~known))
@@ -195,8 +199,10 @@ def scan_edges(builder: Builder, task: int, spans: list[Span], nodes: Listing, c
         for first, second in [(src, dst)] if plan.data.directed else [(src, dst), (dst, src)]:
             entries, buckets = _entries(first.ranks, second.ranks, roles, second.keys, plan.sizes.buckets)
             pending.append(to_batch({"entry": entries, "bucket": buckets, **kept}))
-        if sum(batch.nbytes for batch in pending) >= plan.sizes.bucket_bytes:
+            pending_bytes += pending[-1].nbytes
+        if pending_bytes >= plan.sizes.bucket_bytes:
             flush()
+            pending_bytes = 0
     if pending:
         flush()
     return {"files": files, "problems": merge_problems(reader.problems), "cleaned": cleaned}

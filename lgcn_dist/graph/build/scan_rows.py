@@ -42,6 +42,7 @@ class RowSpill:
         self._plan, self._schema, self._graphs = plan, schema_of(plan, table), graphs
         self._prefix, self._is_linked = f"{table}/{name}-", plan.schema.task == "link"
         self._pending: list[pa.RecordBatch] = []
+        self._pending_bytes = 0
         self._tally = tally_of(plan, table)
         self._files: list[str] = []
 
@@ -58,7 +59,8 @@ class RowSpill:
             row["numbers"] = to_sparse(numbers) if self._plan.sizes.spills_sparse else numbers
         self._pending.append(to_batch(row | {f"category:{name}": text for name, text in categories.items()}))
         self._tally.add_rows(labels, marks["split"], marks["side"] == TRAIN, numbers, categories)
-        if sum(batch.nbytes for batch in self._pending) >= self._plan.sizes.bucket_bytes:
+        self._pending_bytes += self._pending[-1].nbytes
+        if self._pending_bytes >= self._plan.sizes.bucket_bytes:
             self._flush()
 
     def add_unlisted(self, ids: pa.Array, side: int) -> None:
@@ -100,7 +102,7 @@ class RowSpill:
 
     def _flush(self) -> None:
         if self._pending:
-            batch, self._pending = pa.concat_batches(self._pending), []
+            batch, self._pending, self._pending_bytes = pa.concat_batches(self._pending), [], 0
             self._files.append(f"{self._prefix}{len(self._files)}")
             count = self._plan.sizes.buckets
             buckets = buckets_of(to_matrix(batch["key"], np.uint64), count)
