@@ -36,7 +36,7 @@ PLACEHOLDERS = {
 SPEED_ROWS = "lgcn gat link graph sampling selection-small inference to-score two-workers help kernels"
 SECONDS = 1200  # of one command, which is many times what the slowest needs
 _CHECKOUT = ("cluster", "docs", "examples", "lgcn_dist", "scripts", "tests", ".venv")
-_FILES = ("README.md", "pyproject.toml", ".pre-commit-config.yaml")
+_FILES = ("README.md", "pyproject.toml", "constraints.txt", ".python-version", ".pre-commit-config.yaml")
 
 pytestmark = pytest.mark.timeout(0)
 

@@ -23,7 +23,7 @@ available_node_types:
     resources: {CPU: 0}  # runs the driver, and no worker
     node_config: &node
       InstanceType: m6i.xlarge
-      ImageId: <AMI_ID>  # Ubuntu 24.04 with NVIDIA's driver
+      ImageId: <AMI_ID>  # Ubuntu 24.04 with NVIDIA's driver, 580 or later
       SubnetIds: [<SUBNET_ID>]
       # Without a group of your own, Ray makes one that admits SSH from the whole internet.
       SecurityGroupIds: [<SECURITY_GROUP_ID>]
@@ -47,14 +47,18 @@ available_node_types:
 file_mounts:
   ~/lgcn/src/pyproject.toml: pyproject.toml
   ~/lgcn/src/README.md: README.md
+  ~/lgcn/src/.python-version: .python-version
+  ~/lgcn/src/constraints.txt: constraints.txt
+  ~/lgcn/src/scripts/find_python.sh: scripts/find_python.sh
+  ~/lgcn/src/scripts/install.sh: scripts/install.sh
   ~/lgcn/src/lgcn_dist: lgcn_dist
   ~/lgcn/install.sh: cluster/install.sh
   ~/lgcn/node.py: cluster/node.py
 
 setup_commands:
-  - sudo apt-get -qq update && sudo apt-get -qq -o DPkg::Lock::Timeout=600 install python3-venv
-  # The head starts the workers through boto3. In one call, pip finds a version that suits s3fs.
-  - bash ~/lgcn/install.sh python3 'ray[default]==<RAY_VERSION>' boto3
+  # Triton needs a C compiler and Python's headers. Those come with the Python 3.14 that install.sh fetches.
+  - sudo apt-get -qq update && sudo apt-get -qq -o DPkg::Lock::Timeout=600 install gcc libc6-dev python3-venv
+  - bash ~/lgcn/install.sh boto3  # through which the head starts the workers
 head_setup_commands: []
 
 # Ray's default commands would serve the dashboard on every interface.

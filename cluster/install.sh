@@ -1,12 +1,10 @@
 #!/usr/bin/env bash
-# Installs the checkout that Ray's launcher has copied to ~/lgcn/src into ~/lgcn/venv.
-# Usage: install.sh PYTHON [REQUIREMENT ...]
+# Installs the checkout that Ray's launcher has copied to ~/lgcn/src into ~/lgcn/venv. Ray needs equal versions on
+# all machines, so they are those of .python-version and constraints.txt.
+# Usage: install.sh [REQUIREMENT ...]
 set -euo pipefail
-python="$1"
-shift
 
-[ -x ~/lgcn/venv/bin/pip ] || "$python" -m venv ~/lgcn/venv
-~/lgcn/venv/bin/pip install --quiet "$HOME/lgcn/src[s3]" "$@"
+~/lgcn/src/scripts/install.sh ~/lgcn/venv "$HOME/lgcn/src[s3]" 'ray[default]' "$@"
 
 # `ray submit` runs plain `python`, after reading this file.
 line='export PATH="$HOME/lgcn/venv/bin:$PATH"'

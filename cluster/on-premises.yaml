@@ -21,12 +21,16 @@ auth_mode: token
 file_mounts:
   ~/lgcn/src/pyproject.toml: pyproject.toml
   ~/lgcn/src/README.md: README.md
+  ~/lgcn/src/.python-version: .python-version
+  ~/lgcn/src/constraints.txt: constraints.txt
+  ~/lgcn/src/scripts/find_python.sh: scripts/find_python.sh
+  ~/lgcn/src/scripts/install.sh: scripts/install.sh
   ~/lgcn/src/lgcn_dist: lgcn_dist
   ~/lgcn/install.sh: cluster/install.sh
   ~/lgcn/node.py: cluster/node.py
 
 setup_commands:
-  - bash ~/lgcn/install.sh <PYTHON> 'ray[default]==<RAY_VERSION>'
+  - bash ~/lgcn/install.sh  # finds or fetches Python 3.14
 
 # Ray's default commands would first end every Ray process on the machine, whatever cluster it belongs to.
 # The second autoscaler, the default in Ray 2.61, takes an on-premises head for dead and starts no worker.

@@ -15,7 +15,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from importlib.metadata import version
 from pathlib import Path
 
 from hosts import RAY_AT, Host, build_hosts, check, check_stayed_inside, isolate, note, wait_for
@@ -61,9 +60,6 @@ def start_machine(host: Host, address: str, folder: Path) -> None:
     host.run(sys.executable, "-m", "venv", f"{home}/lgcn/venv")
     venv = host.disk / "home/lgcn/venv"
     (packages,) = venv.glob("lib/*/site-packages")
-    for old in (*packages.glob("setuptools*"), *packages.glob("_distutils_hack")):
-        shutil.rmtree(old)  # too old to build the project
-    (packages / "distutils-precedence.pth").unlink(missing_ok=True)
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
     (venv / "bin/ray").write_text(f"#!{home}/lgcn/venv/bin/python{RAY_AT.format(address=address)}")
     (venv / "bin/ray").chmod(0o755)
@@ -98,8 +94,6 @@ class Launcher:
             "WORKER_IPS": ", ".join(workers),
             "SSH_USER": getpass.getuser(),
             "SSH_KEY_FILE": str(folder / "key"),
-            "PYTHON": sys.executable,
-            "RAY_VERSION": version("ray"),
         }
         shipped = (CHECKOUT / FILE).read_text()
         Path(self._file).write_text(re.sub(r"<([A-Z_]+)>", lambda name: values[name[1]], shipped))

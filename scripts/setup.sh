@@ -5,10 +5,8 @@ cd "$(dirname "$0")/.."
 
 extra="${1:-}"
 stamp=".venv/installed${extra:+-$extra}"
-if ! cmp -s pyproject.toml "$stamp"; then
-    [ -x .venv/bin/pip ] || "${PYTHON:-python3}" -m venv .venv
-    echo "Installing into .venv; torch is a large download" >&2
-    .venv/bin/pip install --quiet --editable ".${extra:+[$extra]}"
-    cp pyproject.toml .venv/installed
-    cp pyproject.toml "$stamp"
+wanted() { cat .python-version pyproject.toml constraints.txt; }
+if [ ! -x .venv/bin/python ] || ! wanted | cmp -s - "$stamp"; then
+    scripts/install.sh .venv --editable ".${extra:+[$extra]}"
+    wanted | tee .venv/installed >"$stamp"
 fi
