@@ -1,6 +1,6 @@
 """Typed settings."""
 
-from lgcn_dist.config.data import Columns, DataConfig
+from lgcn_dist.config.data import Columns, DataConfig, IdHash
 from lgcn_dist.config.loading import Source, load_config, overrides_of
 from lgcn_dist.config.schema import (
     ClusterConfig,
@@ -16,6 +16,7 @@ __all__ = [
     "Columns",
     "Config",
     "DataConfig",
+    "IdHash",
     "ModelConfig",
     "RetrainConfig",
     "SamplerConfig",

@@ -1,6 +1,6 @@
 """The settings that name the input tables and say how they are read."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -14,8 +14,16 @@ from lgcn_dist.config.values import (
     Time,
     Url,
     Urls,
+    as_list,
     split_commas,
 )
+
+IdHash = Literal["auto", "integers", "strings"]
+
+
+def _as_texts(value: Any) -> Any:
+    values = [value] if isinstance(value, int | float) else as_list(split_commas(value))
+    return [str(each) for each in values] if isinstance(values, list | tuple | set) else values
 
 
 class Columns(Section):
@@ -81,16 +89,18 @@ class DataConfig(Section):
     """For a split by time: where validation begins, and where test begins."""
     unknown_nodes: Literal["error", "drop", "add"] = "error"
     """For edges to ids that are not in the nodes table: `error`, `drop` or `add`."""
+    hash_ids_as: IdHash = "auto"
+    """`integers` or `strings`. Training records it, so that a model [knows its nodes](data.md#ids) later."""
     allow_incomplete: bool = False
     """Read an export that looks unfinished."""
     allow_shift: bool = False
     """Accept input that differs grossly from what the model was trained on."""
-    unknown_labels: ColumnNames = []
+    unknown_labels: Annotated[list[str], BeforeValidator(_as_texts)] = []
     """Values of the label column that mean that the label is not known, such as `-1` or `unknown`."""
     target: TargetKind | Auto = "auto"
     """`classes`, `multilabel` or `regression`, where the labels leave it unclear."""
-    target_transform: Literal["log"] | None = None
-    """`log` regresses the logarithm. Predictions are in the labels' units."""
+    target_transform: Literal["log", "none"] | None = None
+    """`log` regresses the logarithm, `none` the label. Unset: [long tails shrink](tasks.md#quantities)."""
     precision: Literal["fp32", "fp16"] = "fp32"
     """`fp16` halves dense features on disk."""
     partitions: Annotated[int, Field(ge=1, le=MAX_PARTITIONS)] | Auto = "auto"

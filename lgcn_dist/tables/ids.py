@@ -4,15 +4,20 @@ The key of an integer is a bijection of it. The key of a string is a hash: among
 chance that any two share one is about 10^-21, and they would then be refused as a repeated id.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from lgcn_dist.config import IdHash
 from lgcn_dist.ops.jit import Bytes, Int32s, Int64s, Out, UInt64Rows, UInt64s, kernel
 from lgcn_dist.ops.random import mix, random_bits
 from lgcn_dist.tables.problems import refuse_rows
-from lgcn_dist.tables.values import bytes_of, kind_of, whole_numbers
+from lgcn_dist.tables.values import bytes_of, kind_of, type_named, whole_numbers
 
 ID_FIX = "Ids must be integers or strings."
+_WIDE = pa.decimal128(20, 0)  # holds any int64 or uint64
 
 
 def read_ids(values: pa.Array, column: str) -> pa.Array:
@@ -49,11 +54,37 @@ def _text_keys(offsets: Int64s, text: Bytes) -> np.ndarray:
     return keys
 
 
-def keys_of(ids: pa.Array) -> np.ndarray:
-    """Shape (ids, 2). The first half is uniform over 64 bits."""
+def _spelled_integers(text: pa.Array) -> Iterator[tuple[np.ndarray, pa.Array]]:
+    """Yields the rows that are written as integers are (`7` but not `007`), and those integers."""
+    rows = np.flatnonzero(pc.match_substring_regex(text, r"^(0|-?[1-9][0-9]{0,19})$"))
+    numbers = text.take(rows).cast(pa.large_string()).cast(_WIDE)
+    for least, greatest, kind in ((-(2**63), -1, pa.int64()), (0, 2**64 - 1, pa.uint64())):
+        fits = pc.and_(
+            pc.greater_equal(numbers, pa.scalar(least, _WIDE)),
+            pc.less_equal(numbers, pa.scalar(greatest, _WIDE)),
+        )
+        yield rows[np.asarray(fits)], numbers.filter(fits).cast(kind)
+
+
+def keys_of(ids: pa.Array, hash_as: IdHash = "auto") -> np.ndarray:
+    """Returns the keys, of shape (ids, 2). The first half is uniform over 64 bits.
+
+    Unless `hash_as` is `auto`, the integer 7 and the string "7" get one key: that of the type it names.
+    """
     if pa.types.is_integer(ids.type):
-        return _integer_keys(ids.to_numpy().view(np.uint64), pa.types.is_signed_integer(ids.type))
-    return _text_keys(*bytes_of(ids))
+        if hash_as != "strings":
+            return _integer_keys(ids.to_numpy().view(np.uint64), pa.types.is_signed_integer(ids.type))
+        ids = ids.cast(pa.large_string())
+    keys = _text_keys(*bytes_of(ids))
+    if hash_as == "integers":
+        for rows, integers in _spelled_integers(ids):
+            keys[rows] = keys_of(integers)
+    return keys
+
+
+def usual_hash(id_type: str) -> IdHash:
+    """Returns what `auto` hashes ids of this type as."""
+    return "strings" if kind_of(type_named(id_type)) == "text" else "integers"
 
 
 @kernel

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
-from lgcn_dist.config import Config
+from lgcn_dist.config import Config, IdHash
 from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage.commits import checksum
 from lgcn_dist.tables.features import FeatureColumn, describe_features, sample_density
-from lgcn_dist.tables.ids import ID_FIX
+from lgcn_dist.tables.ids import ID_FIX, usual_hash
 from lgcn_dist.tables.labels import describe_labels
 from lgcn_dist.tables.problems import listing
 from lgcn_dist.tables.schema import EdgeSchema, RowSchema, Schema, looks_like_features
@@ -43,9 +43,15 @@ def _id_type(listed: _IdColumn, references: Sequence[_IdColumn], adds: bool) -> 
 
 
 class Inputs:
-    """`labels_optional` is for prediction, which also needs no table that holds only labels."""
+    """Opens and checks the tables of `config`.
 
-    def __init__(self, config: Config, *, labels_optional: bool = False) -> None:
+    `labels_optional` is for prediction, which also needs no table that holds only labels. `run` has the
+    settings and the fingerprint of the run that is resumed or used. Its own input is not questioned again.
+    """
+
+    def __init__(
+        self, config: Config, *, labels_optional: bool = False, run: tuple[Config, str] | None = None
+    ) -> None:
         self.data, self.config, self._labels_optional = config.data, config, labels_optional
         data, task = config.data, config.task
         self.edges = Table(data.edges, "data.edges", data.allow_incomplete, data.store)
@@ -61,6 +67,10 @@ class Inputs:
             if not table.rows and (table is not self.edges or self.nodes is None):
                 raise InputError(f"{table.setting}: {table.locations[0]} has no rows. Check its export.")
         self.schema = Schema(task, self._node_schema(), self._edge_schema(), self._graph_schema())
+        usual = usual_hash(self.schema.labelled.id_type)
+        self.hash_ids_as: IdHash = usual if data.hash_ids_as == "auto" else data.hash_ids_as
+        if self.hash_ids_as == usual:  # the same graph, so it must have the same fingerprint
+            self.data = data.replace(hash_ids_as="auto")
 
     def _open(self, name: str, required: bool) -> Table | None:
         urls = getattr(self.data, name)
@@ -95,6 +105,8 @@ class Inputs:
         for group, name in ((settings["columns"], "text"), (settings, "unknown_labels")):
             if not group[name]:
                 del group[name]
+        if self.data.hash_ids_as != "auto":
+            settings["hash_ids_as"] = self.data.hash_ids_as
         return checksum(json.dumps([contents, read_as, settings]))[:16]
 
     def check_unchanged(self) -> None:

@@ -22,6 +22,7 @@ class Pairs:
     def __init__(self, urls: Sequence[str], data: DataConfig, id_type: str) -> None:
         table = Table(urls, "--pairs", data.allow_incomplete, data.store)
         self._names, self._drops = [data.columns.src, data.columns.dst], data.unknown_nodes == "drop"
+        self._hash_as = data.hash_ids_as
         if not table.rows:
             raise InputError(f"--pairs: {table.locations[0]} has no rows.")
         kind = kind_of(type_named(id_type))
@@ -42,7 +43,7 @@ class Pairs:
             for name, values in columns.items():
                 try:
                     ids = read_ids(values, name)
-                    ends.append(find(keys_of(ids)))
+                    ends.append(find(keys_of(ids, self._hash_as)))
                     if not self._drops:
                         refuse_rows(name, "ids of unknown nodes", _UNKNOWN_FIX, ends[-1] < 0, ids)
                 except BadRows as bad:
