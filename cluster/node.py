@@ -19,6 +19,8 @@ from lgcn_dist.runtime import watchdog
 # Named for the machine, because several may share one home folder.
 _RECORD = Path.home() / "lgcn" / f"node-{os.uname().nodename}.json"
 _CLOCK_SLACK_SECONDS = 2
+# `ray job stop` would kill a job after 3 s, which may be before it has saved its checkpoint.
+_DEFAULTS = {"RAY_JOB_STOP_WAIT_TIME_S": "120"}
 
 
 def _recorded() -> Iterator[psutil.Process]:
@@ -36,7 +38,7 @@ def stop() -> None:
 
 def start(command: list[str]) -> int:
     # `ray start` returns and leaves the node's processes behind. They share its session id.
-    starter = subprocess.Popen(command, start_new_session=True)
+    starter = subprocess.Popen(command, start_new_session=True, env=_DEFAULTS | os.environ)
     code, started = starter.wait(), []
     for process in psutil.process_iter():
         with suppress(ProcessLookupError, psutil.NoSuchProcess):

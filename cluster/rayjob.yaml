@@ -25,6 +25,8 @@ spec:
           containers:
             - name: head
               image: <IMAGE>
+              env:
+                - {name: RAY_JOB_STOP_WAIT_TIME_S, value: "120"}  # time to save a checkpoint
               resources:
                 limits: {cpu: "2", memory: 8Gi}
     workerGroupSpecs:

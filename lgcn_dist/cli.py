@@ -84,8 +84,22 @@ def _as_text(value: Any) -> str:
     return f"{value:.4f}" if isinstance(value, float) else str(value)
 
 
+def _holds_mappings(value: Any) -> bool:
+    return isinstance(value, Mapping) and bool(value) and all(isinstance(x, Mapping) for x in value.values())
+
+
 def _as_lines(result: Mapping[str, Any]) -> str:
-    return "\n".join(f"{key}: {_as_text(value)}" for key, value in result.items())
+    """A line for each key. A mapping of mappings gets an indented line for each of its entries."""
+    lines = []
+    for key, value in result.items():
+        if not _holds_mappings(value):
+            lines.append(f"{key}: {_as_text(value)}")
+            continue
+        lines.append(f"{key}:")
+        for name, entry in value.items():
+            parts = "; ".join(f"{part} {_as_text(item)}" for part, item in entry.items())
+            lines.append(f"  {name}: {parts if _holds_mappings(entry) else _as_text(entry)}")
+    return "\n".join(lines)
 
 
 def _run(job: Callable[[], Any], as_json: bool, as_text: Callable[[Any], str] = _as_lines) -> None:

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_args
 
 import numba
@@ -10,7 +11,6 @@ import numpy as np
 
 from lgcn_dist.storage.scratch import locked
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _Array = TypeVar("_Array")
 
 
@@ -42,24 +42,26 @@ def _numba_type(annotation: Any) -> Any:
     return array.copy(readonly=not writable)
 
 
-def kernel(function: _Function) -> _Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compiles `function` at its first call, to run without the GIL, and caches it on disk."""
     parameters = inspect.signature(function).parameters.values()
     signature = tuple(_numba_type(parameter.annotation) for parameter in parameters)
-    compile_with = functools.partial(numba.njit, [signature], nogil=True, error_model="numpy")
+    jit = functools.partial(numba.njit, nogil=True, error_model="numpy")
 
     @functools.cache
     def compiled() -> Any:
-        # numba's cache index has no lock of its own, and a job's processes all start at once.
-        with locked(function.__code__.co_filename):
-            try:
-                return compile_with(cache=True)(function)
-            except RuntimeError:  # no folder is writable
-                return compile_with(cache=False)(function)
+        try:
+            # numba's cache index has no lock of its own, and a job's processes all start at once.
+            guard = Path(jit(cache=True)(function).stats.cache_path, f"{function.__module__}.lock")
+            guard.touch()
+            with locked(guard):
+                return jit([signature], cache=True)(function)
+        except (RuntimeError, OSError):  # no folder is writable, or its file system is full or has no locks
+            return jit([signature])(function)
 
-    return cast(_Function, functools.wraps(function)(lambda *args: compiled()(*args)))
+    return cast(Function, functools.wraps(function)(lambda *args: compiled()(*args)))
 
 
-def helper(function: _Function) -> _Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """A function for kernels to call. It cannot allocate, and so counts no references to its arrays."""
-    return cast(_Function, numba.njit(function, forceinline=True, error_model="numpy", _nrt=False))
+    return cast(Function, numba.njit(function, forceinline=True, error_model="numpy", _nrt=False))

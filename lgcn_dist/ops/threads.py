@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,8 +22,6 @@ _OUTLASTING = 1 << 25  # a kernel so long that busy cores may come free before i
 _PIECES_PER_THREAD = 4
 _COLUMN_STEP = 32  # cores fetch cache lines in pairs, so narrower ranges would share them
 
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
 _Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # GNU's, LLVM's and Intel's runtimes all export these. Looking through torch finds the one that it links.
 _openmp = ctypes.CDLL(torch._C.__file__)
@@ -64,7 +62,7 @@ def work_alone() -> None:
     _openmp.omp_set_num_threads(1)
 
 
-def side_by_side(work: Callable[[_In], _Out], items: Iterable[_In], most_threads: int) -> Iterator[_Out]:
+def side_by_side[In, Out](work: Callable[[In], Out], items: Iterable[In], most_threads: int) -> Iterator[Out]:
     """`map`, with torch's threads taking an item each. The work between kernels is then parallel too."""
     items, threads = iter(items), min(most_threads, torch.get_num_threads())
     first = list(itertools.islice(items, threads))

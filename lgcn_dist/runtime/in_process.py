@@ -6,6 +6,7 @@ from typing import Any
 
 from lgcn_dist.handles import Handle
 from lgcn_dist.runtime.cluster import Host, Slot
+from lgcn_dist.runtime.gpus import gpu_numbers
 
 
 class _Direct:
@@ -37,16 +38,24 @@ class _Threaded(_Direct):
 class InProcess:
     def __init__(self, host: Host) -> None:
         self.hosts = [host]
+        self._device = "cpu"
 
     def reserve(self, workers: int, device: str) -> list[int]:
         assert workers == 1
+        self._device = device
         return [0]
 
     def spawn_worker(self, rank: int) -> Handle:
         return _Direct()
 
     def assign_gpus(self, workers: Sequence[Handle]) -> Sequence[int | None]:
-        return [None]
+        """The caller's current GPU, unless torch cannot use that one."""
+        if self._device != "cuda":
+            return [None]
+        import torch
+
+        usable = gpu_numbers()
+        return [None if torch.cuda.current_device() in usable else usable[0]]
 
     def spawn(self, role: str, host: int, make: Callable[[], Any], threads: int = 1) -> Handle:
         return _Threaded(make, threads)

@@ -3,11 +3,9 @@
 import logging
 import os
 import secrets
-import signal
 import site
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from unittest import mock
@@ -16,6 +14,8 @@ import psutil
 
 from lgcn_dist.runtime import watchdog
 from lgcn_dist.runtime.cluster import Host
+from lgcn_dist.runtime.gpus import showing_usable
+from lgcn_dist.runtime.ray_session import disconnect, keeping_sigterm_handler, reread_token
 from lgcn_dist.storage.scratch import Scratch
 
 _PRIVATE = {
@@ -24,13 +24,9 @@ _PRIVATE = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AUTH_MODE": "token",  # other users of the machine can reach loopback too
-    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for each process, because Ray caches it
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
 _OBJECT_STORE_BYTES = 256 << 20  # for each worker; only sub-graphs' structure and weights pass through it
-
-
-def ray_is_running() -> bool:
-    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 @contextmanager
@@ -57,12 +53,10 @@ def ray_home() -> Iterator[None]:
 
 
 def _end_ray(others: set[psutil.Process], started: set[psutil.Process]) -> None:
-    import ray
-
     # Nothing is on record if Ray was interrupted while starting.
     family = watchdog.with_descendants(started or set(psutil.Process().children()) - others)
     try:
-        ray.shutdown()
+        disconnect()
     finally:
         watchdog.end(family)
 
@@ -75,8 +69,9 @@ def local_ray(host: Host, workers: int) -> Iterator[None]:
 
         others, started = set(psutil.Process().children()), set[psutil.Process]()
         cleanup.callback(_end_ray, others, started)
-        on_terminate = signal.getsignal(signal.SIGTERM)
-        with ray_home():
+        reread_token()
+        cards = showing_usable() if host.gpus else {}
+        with ray_home(), mock.patch.dict(os.environ, cards), keeping_sigterm_handler():
             ray.init(
                 address="local",
                 num_cpus=max(host.cpus, workers),
@@ -91,6 +86,4 @@ def local_ray(host: Host, workers: int) -> Iterator[None]:
         guard = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
         cleanup.callback(guard.communicate)
         cleanup.callback(guard.kill)
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_terminate)  # Ray has put in its own
         yield

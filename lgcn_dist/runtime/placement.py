@@ -1,16 +1,21 @@
 """Chooses where a job runs, and settles the `cluster.*` settings that were left at `auto`."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from lgcn_dist.config import ClusterConfig
-from lgcn_dist.errors import InputError, TryLater
+from lgcn_dist.errors import InputError
 from lgcn_dist.runtime.cluster import Cluster, Host
+from lgcn_dist.runtime.gpus import usable_gpus
 from lgcn_dist.runtime.in_process import InProcess
-from lgcn_dist.runtime.local_ray import local_ray, ray_is_running
-from lgcn_dist.runtime.machine import free_memory, usable_cpus, usable_gpus
-from lgcn_dist.storage import redact
+from lgcn_dist.runtime.local_ray import local_ray
+from lgcn_dist.runtime.machine import free_memory, usable_cpus
+from lgcn_dist.runtime.ray_session import (
+    connected,
+    ray_is_running,
+    refuse_client_address,
+    refuse_client_session,
+)
 from lgcn_dist.storage.scratch import sweep
 
 _SHARE_OF_FREE_MEMORY = 0.8
@@ -30,7 +35,7 @@ def _this_machine(config: ClusterConfig) -> tuple[Host, ClusterConfig]:
     assert isinstance(config.workers, int)
     if config.device == "cuda" and config.workers > gpus:
         raise InputError(
-            f"cluster.device=cuda needs a GPU for each of {config.workers} workers, and this machine has "
+            f"cluster.device=cuda needs a GPU for each of {config.workers} workers, and here torch can use "
             f"{gpus or 'no GPU'}. {'Lower cluster.workers, or set' if gpus else 'Set'} cluster.device=cpu."
         )
     if config.workers > 1 and config.workers * _WORKER_BYTES > (config.memory or host.memory):
@@ -43,24 +48,12 @@ def _this_machine(config: ClusterConfig) -> tuple[Host, ClusterConfig]:
 
 def check_placement(config: ClusterConfig) -> None:
     """Refuses what this machine cannot run, before anything is started or written."""
-    if config.is_this_machine and not ray_is_running():
+    if ray_is_running():
+        return
+    if config.is_this_machine:
         _this_machine(config)
-
-
-@contextmanager
-def _connected(address: str) -> Iterator[None]:
-    import ray
-
-    try:
-        ray.init(address=address, logging_level=logging.ERROR)
-    except ValueError as error:
-        raise InputError(redact(f"cluster.address={address}: {error}")) from None
-    except ConnectionError as error:
-        raise TryLater(redact(f"No Ray cluster answers at cluster.address={address}: {error}")) from None
-    try:
-        yield
-    finally:
-        ray.shutdown()
+    elif config.address:
+        refuse_client_address(config.address)
 
 
 @contextmanager
@@ -80,11 +73,12 @@ def open_cluster(config: ClusterConfig) -> Iterator[tuple[Cluster, ClusterConfig
             cluster = InProcess(own_host)
         else:
             if ray_is_running():  # several GPUs may have turned `auto` into several workers
+                refuse_client_session()
                 own_host = None
             elif own_host:
                 cleanup.enter_context(local_ray(own_host, int(config.workers)))
             elif config.address:
-                cleanup.enter_context(_connected(config.address))
+                cleanup.enter_context(connected(config.address))
             from lgcn_dist.runtime.ray_cluster import RayCluster
 
             cluster = RayCluster(config, own_host)

@@ -10,8 +10,8 @@ from ray.exceptions import RayError, RayTaskError
 from lgcn_dist.errors import LgcnError, Lost
 from lgcn_dist.runtime.cluster import Slot
 
-# A worker may hear of a peer's death before Ray does, and gloo raises a bare RuntimeError.
-_BROKEN_GROUP = re.compile(r"^Dist\w*Error|^RuntimeError.*(gloo/transport|Gloo connect)", re.DOTALL)
+# A worker may hear of a peer's death before Ray does, and gloo and NCCL may raise a bare RuntimeError.
+_BROKEN_GROUP = re.compile(r"^Dist\w*Error|^RuntimeError.*(gloo/transport|Gloo connect|(?i:nccl))", re.DOTALL)
 
 
 def _plain_error(error: BaseException, role: str) -> BaseException:

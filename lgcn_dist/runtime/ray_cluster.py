@@ -16,6 +16,7 @@ from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.handles import Handle
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.cluster import Host, results
+from lgcn_dist.runtime.gpus import showing
 from lgcn_dist.runtime.hang_watch import HangWatch
 from lgcn_dist.runtime.ray_actor import Actor, ActorSlot
 
@@ -52,7 +53,7 @@ def _own_node_and_gpu() -> tuple[str, str]:
 
 
 def _show_gpus(gpus: Sequence[str]) -> None:
-    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+    os.environ.update(showing(gpus))
 
 
 class RayCluster:
@@ -135,7 +136,8 @@ class RayCluster:
         if "GPU" not in self._bundle:
             return [None] * len(workers)
         own = results(worker.submit("apply", _own_node_and_gpu) for worker in workers)
-        shown = [sorted(gpu for its_node, gpu in own if its_node == node) for node, _ in own]
+        in_order = sorted(own, key=lambda pair: (len(pair[1]), pair[1]))  # ids are text: "2" goes before "10"
+        shown = [[gpu for its_node, gpu in in_order if its_node == node] for node, _ in own]
         results(worker.submit("apply", _show_gpus, gpus) for worker, gpus in zip(workers, shown, strict=True))
         return [gpus.index(gpu) for (_, gpu), gpus in zip(own, shown, strict=True)]
 

@@ -1,15 +1,12 @@
 """Starts a job's work again when one of its processes or hosts is lost."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from lgcn_dist.config import ClusterConfig
 from lgcn_dist.errors import Lost
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.cluster import Cluster
 from lgcn_dist.runtime.team import Seating
-
-_Result = TypeVar("_Result")
 
 
 class Supervisor:
@@ -18,9 +15,9 @@ class Supervisor:
     def __init__(self, cluster: Cluster, config: ClusterConfig) -> None:
         self.seating = Seating.reserve(cluster, config)
 
-    def run(
-        self, attempt: Callable[[Seating], _Result], progress: Callable[[], object] = lambda: None
-    ) -> _Result:
+    def run[Result](
+        self, attempt: Callable[[Seating], Result], progress: Callable[[], object] = lambda: None
+    ) -> Result:
         """Calls `attempt` until it returns. It must be safe to repeat, also with fewer workers and hosts.
 
         Restarts are counted afresh whenever the value of `progress` has changed.

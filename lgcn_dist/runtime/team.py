@@ -2,7 +2,6 @@
 
 import itertools
 import secrets
-import socket
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from lgcn_dist.sampling.bfs import Bounds
 from lgcn_dist.sampling.sampler import Sampler
 from lgcn_dist.storage.scratch import sweep
 from lgcn_dist.training.model_card import ModelCard
+from lgcn_dist.training.rendezvous import free_port
 from lgcn_dist.training.reports import Seat
 
 _MOST_THREADS = 16  # a step's kernels are too small for more
@@ -46,11 +46,6 @@ class _ShardServer(GraphReader):
     def close(self) -> None:
         self.scratch.remove()
         super().close()
-
-
-def _free_port(address: str) -> int:
-    with socket.create_server((address, 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 @dataclass(frozen=True)
@@ -153,7 +148,7 @@ def assemble_team(
         rendezvous = None
         if len(hosts) > 1:
             address = cluster.hosts[hosts[0]].address
-            rendezvous = address, workers[0].submit("apply", _free_port, address).result()
+            rendezvous = address, workers[0].submit("apply", free_port, address).result()
         calls = [sampler.submit("start") for sampler in samplers]
         for rank, gpu in enumerate(cluster.assign_gpus(workers)):
             seat = seating.seat(rank, rendezvous, gpu)

@@ -16,6 +16,10 @@ class Sampler:
         self._cleanup.enter_context(reusing_freed_memory())
         self._bounds = bounds
 
+    def set_bounds(self, bounds: Bounds) -> None:
+        """Applies to the sub-graphs that are asked for from now on."""
+        self._bounds = bounds
+
     def sample(self, seeds: np.ndarray, key: int) -> Subgraph:
         return bfs(self._graph, seeds, self._bounds, key)
 

@@ -17,8 +17,9 @@ _PREFIX = "lgcn-scratch-"
 
 @contextmanager
 def locked(path: str | Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """Locks an existing file or folder against other processes and threads."""
-    descriptor = os.open(path, os.O_RDONLY)
+    """Locks an existing folder or writable file against other processes and threads."""
+    # NFS locks only files that are open for writing. A folder's lock holds among the processes of one host.
+    descriptor = os.open(path, os.O_RDONLY if os.path.isdir(path) else os.O_RDWR)
     try:
         fcntl.flock(descriptor, mode)
         yield

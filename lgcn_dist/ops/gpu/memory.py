@@ -1,6 +1,7 @@
 """A GPU's memory, and copies to it that do not hold up the host. On the CPU all of this does nothing."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lgcn_dist.errors import LgcnError
+from lgcn_dist.errors import InputError, LgcnError
 
 _HIGH_PRIORITY = -1
+# What CUDA itself says, outside torch's allocator, when other programs have filled or taken the card.
+_NO_ROOM = re.compile(r"^(CUDA|HIP) error: .*(out of memory|busy or unavailable|ALLOC_FAILED)")
 
 
 def free_bytes(device: torch.device) -> int | None:
@@ -71,8 +74,19 @@ def tensors_in(nest: object) -> Iterator[Tensor]:
 
 @contextmanager
 def explaining_shortage(work: str, remedy: str) -> Iterator[None]:
+    """Turns a card's lack of memory, or of code that it can run, into an error that says what to do."""
     try:
         yield
     except torch.OutOfMemoryError as error:
         sizes = ". ".join(str(error).split(". ")[1:3])  # what was asked for, and what the card has free
         raise LgcnError(f"The GPU ran out of memory {work}. {remedy} ({sizes or error})") from None
+    except RuntimeError as error:  # torch.AcceleratorError is one
+        gist = str(error).partition("\n")[0]
+        if _NO_ROOM.search(gist):
+            raise LgcnError(f"The GPU ran out of memory or is busy {work}. {remedy} ({gist})") from None
+        if "no kernel image" in gist:
+            raise InputError(
+                f"torch {torch.__version__} has no code for a worker's GPU. Install a build that has, "
+                "or set cluster.device=cpu."
+            ) from None
+        raise

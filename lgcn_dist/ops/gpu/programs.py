@@ -20,7 +20,11 @@ import triton.language as tl
 from lgcn_dist.ops.csr import Csr
 
 _MIN_SPAN_BITS = 7
-_OPTIONS = {"num_warps": 1, "maxnreg": 255}  # without a stated limit, ptxas spills to fit more warps
+_OPTIONS = {
+    "num_warps": 1,
+    "maxnreg": 255,  # without a stated limit, ptxas spills to fit more warps
+    "enable_fp_fusion": True,  # Triton's default differs between releases, and 3.9 warns of that
+}
 
 
 def cut(csr: Csr) -> tuple[int, int]:

@@ -71,7 +71,7 @@ def _scan(
         loaded_nodes: tl.tuple = ()
         for step in tl.static_range(_LOADS):
             at = start + step
-            present = (at < stop) & (channels < width)
+            present = channels < tl.where(at < stop, width, 0)  # the interpreter mistypes scalar & vector
             if from_pieces:
                 node = tl.load(nodes + at * width + channels, present)
             else:
