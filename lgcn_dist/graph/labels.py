@@ -18,6 +18,7 @@ class LabelInfo(BaseModel):
     is_flags: bool = False  # each list held a 0 or 1 for each class
     classes: list[Label] = []
     counts: dict[str, list[int]] = {}  # by split, then by class
+    gaps: dict[str, list[int]] = {}  # the same for flags that are unknown
     examples: dict[str, int] = {}  # by split: the labelled nodes or graphs, or the pairs
     # Of a quantity, in the training split:
     least: float | None = None

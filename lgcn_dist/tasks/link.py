@@ -20,7 +20,7 @@ from lgcn_dist.ops.softplus import softplus
 from lgcn_dist.tables.ids import pair_keys
 from lgcn_dist.tables.predictions import Request, vectors
 from lgcn_dist.tables.splits import SPLITS
-from lgcn_dist.tasks.scores import HITS_AT, Tally, link_scores
+from lgcn_dist.tasks.scores import HITS_AT, Tally, link_scores, require_finite
 from lgcn_dist.tasks.task import NO_ROWS, Engine, Filter, Hidden, Seeds, Task, chunks
 
 CANDIDATES = 1000  # that each scored pair is ranked among
@@ -114,7 +114,9 @@ class LinkTask(Task):
         return nodes[np.argsort(self._graph.read_array("key", nodes)[:, 0])[: 4 * CANDIDATES]]
 
     def _vectors(self, state: State, nodes: np.ndarray) -> Tensor:
-        return torch.from_numpy(self._graph.read_array(state, np.ascontiguousarray(nodes)))
+        rows = self._graph.read_array(state, np.ascontiguousarray(nodes))
+        require_finite(rows)
+        return torch.from_numpy(rows)
 
     @torch.no_grad()
     def tallies(self, engine: Engine, split: str, fresh: Filter) -> Iterator[Tally]:

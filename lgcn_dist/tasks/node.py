@@ -11,7 +11,11 @@ from lgcn_dist.tasks.task import Engine, Inferred, LabelledTask, Seeds
 
 
 class NodeTask(LabelledTask):
-    labels = "label"
+    labels, splits = "label", "split"
+
+    @staticmethod
+    def linear_head() -> nn.Module:
+        return nn.Identity()
 
     @staticmethod
     def make_head(model: ModelConfig, outputs: int, directed: bool) -> tuple[int, nn.Module]:

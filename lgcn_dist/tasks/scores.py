@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from lgcn_dist.errors import Diverged
 
 Scores = dict[str, float]
 HITS_AT = (1, 10, 20, 50, 100)
@@ -34,6 +37,15 @@ class Tally:
         lists = {name: np.concatenate(parts) for name, parts in self.lists.items()}
         scores = self.formula(self.examples, **self.sums, **lists, **options) if self.examples else {}
         return {name: float(value) for name, value in scores.items()}
+
+
+def require_finite(outputs: ArrayLike) -> None:
+    """Raises for NaN or infinite outputs, whose largest or whose ranks would still give a plausible score."""
+    if not np.isfinite(np.asarray(outputs)).all():
+        raise Diverged(
+            "The model's outputs are NaN or infinite, so they cannot be scored or used. Look for features or "
+            "edge weights of an extreme size. In training, also try a lower train.lr."
+        )
 
 
 def ranking_scores(positives: np.ndarray, negatives: np.ndarray) -> Scores:

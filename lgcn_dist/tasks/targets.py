@@ -16,7 +16,7 @@ from lgcn_dist.graph.labels import Label
 from lgcn_dist.ops.rows import Column, Ragged, offsets_of
 from lgcn_dist.tables.predictions import vectors
 from lgcn_dist.tables.values import given_back
-from lgcn_dist.tasks.scores import THRESHOLDS, Tally, class_scores, error_scores, label_scores
+from lgcn_dist.tasks.scores import THRESHOLDS, Tally, class_scores, error_scores, label_scores, require_finite
 from lgcn_dist.tasks.target_card import TargetCard
 
 _LOGARITHMS = {"log": (np.log, torch.exp), "log1p": (np.log1p, torch.expm1)}  # each with its inverse
@@ -27,8 +27,8 @@ class Target(ABC):
     """`stored` are labels as a graph holds them, and `output` is the model's, on the CPU in float32."""
 
     def __init__(self, card: TargetCard, classes: Sequence[Label], graph_classes: Sequence[Label]) -> None:
-        self._card, self._known = card, len(classes)
-        self._classes = given_back(pa.array(classes), card.label_type)
+        self._card, self.classes, self._known = card, classes, len(classes)
+        self._names = given_back(pa.array(classes), card.label_type)
         # The graph's other classes are numbered after the model's, so they are never predicted.
         self._number_of = numbers = {label: number for number, label in enumerate(classes)}
         self._numbers = np.array(
@@ -46,6 +46,11 @@ class Target(ABC):
         """By the numbers of the actual class and the predicted one, where each example has one of each."""
         return Counter()
 
+    def tally(self, stored: Column, output: Tensor) -> Tally:
+        """Returns the counts from which scores are made. Raises `Diverged` if an output is not finite."""
+        require_finite(output.detach())
+        return self._tally(stored, output)
+
     @abstractmethod
     def constant_output(self, counts: Tensor, examples: int) -> Tensor:
         """The best output for a model that knows only how often each class occurs among so many examples."""
@@ -61,7 +66,7 @@ class Target(ABC):
     def loss_sum(self, output: Tensor, targets: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def tally(self, stored: Column, output: Tensor) -> Tally: ...
+    def _tally(self, stored: Column, output: Tensor) -> Tally: ...
 
     @abstractmethod
     def columns(self, output: Tensor) -> dict[str, pa.Array]: ...
@@ -100,7 +105,7 @@ class Classes(Target):
     def plotted(self, stored: Column, output: Tensor) -> dict[str, np.ndarray]:
         return {"actual": self._numbers[stored]}
 
-    def tally(self, stored: Column, output: Tensor) -> Tally:
+    def _tally(self, stored: Column, output: Tensor) -> Tally:
         targets, logits = self.encode(stored), self.corrected(output)
         known, actual, predicted = targets < self._known, targets.numpy(), logits.argmax(1).numpy()
         groups = (actual, predicted, actual[actual == predicted])
@@ -119,7 +124,7 @@ class Classes(Target):
     def columns(self, output: Tensor) -> dict[str, pa.Array]:
         logits = self.corrected(output)
         return {
-            "prediction": self._classes.take(logits.argmax(1).numpy()),
+            "prediction": self._names.take(logits.argmax(1).numpy()),
             "probabilities": vectors(logits.softmax(1).numpy()),
         }
 
@@ -143,7 +148,7 @@ class MultiLabel(Target):
     def plotted(self, stored: Column, output: Tensor) -> dict[str, np.ndarray]:
         return {"actual": np.diff(stored[0])}
 
-    def tally(self, stored: Column, output: Tensor) -> Tally:
+    def _tally(self, stored: Column, output: Tensor) -> Tally:
         actual = self._flags(stored)
         chances = np.pad(output.sigmoid().numpy(), ((0, 0), (0, actual.shape[1] - self._known)))
         (rows, labels), width = actual.nonzero(), actual.shape[1]
@@ -170,7 +175,7 @@ class MultiLabel(Target):
         chances = output.sigmoid().numpy()
         applies = chances > self._card.threshold
         offsets = offsets_of(applies.sum(axis=1)).astype(np.int32)
-        labels = self._classes.take(applies.nonzero()[1])
+        labels = self._names.take(applies.nonzero()[1])
         return {"prediction": pa.ListArray.from_arrays(offsets, labels), "probabilities": vectors(chances)}
 
 
@@ -199,7 +204,7 @@ class Regression(Target):
     def loss_sum(self, output: Tensor, targets: Tensor) -> Tensor:
         return (output[:, 0] - targets).square().sum()
 
-    def tally(self, stored: Column, output: Tensor) -> Tally:
+    def _tally(self, stored: Column, output: Tensor) -> Tally:
         errors = self.corrected(output).numpy() - stored
         # Without a typical label taken off, the squares of large ones would drown their variation.
         centred = stored - self.corrected(torch.zeros(1, 1)).numpy()

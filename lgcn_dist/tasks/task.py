@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor, nn
 
 from lgcn_dist.config import ModelConfig
@@ -13,7 +14,7 @@ from lgcn_dist.graph.manifest import TRAINING_EXAMPLES, View
 from lgcn_dist.graph.reader import GraphReader, State
 from lgcn_dist.ops.rows import Column
 from lgcn_dist.tables.predictions import Request, vectors
-from lgcn_dist.tasks.scores import Tally
+from lgcn_dist.tasks.scores import Tally, require_finite
 from lgcn_dist.tasks.targets import Target
 
 Filter = Callable[[np.ndarray], np.ndarray] | None
@@ -91,7 +92,13 @@ class Task(ABC):
 
 
 class LabelledTask(Task):
-    labels: str  # the stored array
+    labels: str  # the stored array of the examples' labels
+    splits: str  # and that of their splits
+
+    @staticmethod
+    @abstractmethod
+    def linear_head() -> nn.Module:
+        """Returns a module without weights that turns the nodes' outputs into the examples'."""
 
     @property
     def target(self) -> Target:
@@ -100,6 +107,16 @@ class LabelledTask(Task):
 
     def loss_sum(self, output: Tensor, targets: Tensor) -> Tensor:
         return self.target.loss_sum(output, targets)
+
+    def constant_output(self) -> Tensor:
+        """Returns the best output, of shape (1, outputs), for a model that knows only the training labels."""
+        labels, target = self._graph.manifest.labels, self.target
+        present, examples = labels.present("train"), labels.examples["train"]
+        gaps = dict(zip(labels.classes, labels.gaps.get("train", ()), strict=False))
+        # An absent class counts a little, since zero has no logarithm.
+        counts = torch.tensor([float(present.get(label, 0.5)) for label in target.classes])
+        known = torch.tensor([max(1, examples - gaps.get(label, 0)) for label in target.classes])
+        return target.constant_output(counts * (examples / known), examples).reshape(1, -1)
 
     def labels_of(self, rows: np.ndarray) -> Column:
         return self._graph.read([self.labels], rows)[0]
@@ -118,6 +135,7 @@ class LabelledTask(Task):
 
     def predictions(self, engine: Engine, request: Request) -> Iterator[pa.RecordBatch]:
         for rows, output, embedding in self.infer(engine, None, request.embeddings):
+            require_finite(output)
             columns = self._ids(rows) | self.target.columns(output)
             yield pa.record_batch(
                 columns if embedding is None else columns | {"embedding": vectors(embedding)}

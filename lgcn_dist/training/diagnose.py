@@ -5,8 +5,6 @@ from collections import Counter
 from functools import reduce
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from lgcn_dist.graph.reader import GraphReader
 from lgcn_dist.tasks.link import CANDIDATES
@@ -17,8 +15,9 @@ from lgcn_dist.training.model_card import ModelCard
 _KEYS_AT_ONCE = 1 << 20
 
 
-def _of_labels(task: LabelledTask, engine: Engine, split: str, constant: Tensor) -> Diagnosis:
+def _of_labels(task: LabelledTask, engine: Engine, split: str) -> Diagnosis:
     target, sample, confusion = task.target, Sample(), Counter[tuple[int, int]]()
+    constant = task.constant_output()
     model = baseline = target.tally(task.labels_of(NO_ROWS), target.no_output())
     for rows, output, embedding in task.infer(engine, split, True):
         assert embedding is not None
@@ -45,7 +44,4 @@ def _of_links(task: Task, engine: Engine, split: str, graph: GraphReader) -> Dia
 def diagnose(task: Task, engine: Engine, graph: GraphReader, card: ModelCard, split: str) -> Diagnosis:
     if not isinstance(task, LabelledTask):
         return _of_links(task, engine, split, graph)
-    present = graph.manifest.labels.present("train")
-    counts = torch.tensor([present.get(label, 0.5) for label in card.classes])  # none would have no logarithm
-    constant = task.target.constant_output(counts, graph.manifest.split_size("train"))
-    return _of_labels(task, engine, split, constant)
+    return _of_labels(task, engine, split)

@@ -1,9 +1,14 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pytest
+from torch import nn
 
 import lgcn_dist
 from lgcn_dist.graph.build import plan
+from lgcn_dist.graph.reader import State
+from lgcn_dist.tasks.graph import GraphTask, Readout
 from tests.graphs import matrix_of, prepared, reading, with_column
 from tests.task_tables import graph_tables, predicted, written
 
@@ -84,3 +89,20 @@ def test_graphs_without_features_are_told_apart_by_degrees(tmp_path):
 def test_tables_that_do_not_agree_are_refused(tmp_path, changes, setting, message):
     with pytest.raises(lgcn_dist.InputError, match=message):
         lgcn_dist.train(written(tmp_path, TABLES, **changes), GRAPH, setting, output=tmp_path)
+
+
+@pytest.mark.parametrize("readout", ["sum", "mean", "max"])
+def test_a_large_graph_is_pooled_in_parts_to_the_same_vector(tmp_path, monkeypatch, readout):
+    graph = prepared(written(tmp_path, TABLES), GRAPH, {"output": tmp_path})
+    monkeypatch.setattr("lgcn_dist.tasks.graph._FLOATS_AT_ONCE", 14)  # seven nodes, which many graphs pass
+    with reading(graph) as reader:
+        nodes, state = np.arange(graph.manifest.nodes, dtype=np.int32), State("outputs", 2)
+        rows = np.random.default_rng(0).normal(size=(len(nodes), 2)).astype(np.float32)
+        reader.write_state(state, nodes, rows)
+        engine = SimpleNamespace(outputs=lambda *_: state, own_rows=lambda _: range(120))
+        task = GraphTask(reader, Readout(readout, nn.Identity()), None)
+        found = np.concatenate([part.output for part in task.infer(engine, None, False)])
+        offsets, members = reader.read_ragged("graph.nodes", nodes[:120])
+    assert min(np.diff(offsets)) < 7 < max(np.diff(offsets))
+    expected = [getattr(np, readout)(rows[own], axis=0) for own in np.split(members, offsets[1:-1])]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
