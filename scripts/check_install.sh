@@ -21,7 +21,7 @@ for origin in wheels/*.whl "git+file://$work/source"; do
     XDG_CACHE_HOME="$work/cache" unshare --mount --net bash -euc '
         ip link set lo up
         mount --bind -o ro env env
-        env/bin/python -c "import lgcn_dist; assert \"/env/\" in lgcn_dist.__file__"
+        env/bin/python -c "import lgcn_dist, torch_geometric.nn; assert \"/env/\" in lgcn_dist.__file__"
         env/bin/lgcn-dist demo
         env/bin/lgcn-dist report runs/demo'
     echo "Installed from $origin: the demo ran"

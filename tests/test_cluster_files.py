@@ -57,6 +57,10 @@ def test_the_two_launchers_install_the_same_files():
     assert load("aws.yaml")["file_mounts"] == load("on-premises.yaml")["file_mounts"]
 
 
+def test_aws_nodes_get_the_compiler_that_triton_needs():
+    assert {"gcc", "libc6-dev"} <= set(" ".join(load("aws.yaml")["setup_commands"]).split())
+
+
 def test_aws_nodes_pass_ec2s_schema_and_get_none_of_rays_open_defaults():
     config = with_rays_defaults("aws.yaml")
     assert config["provider"]["use_internal_ips"]
@@ -193,6 +197,12 @@ def test_commands_take_settings_under_the_names_that_the_entry_script_knows():
     parameters = (parameter for signature in signatures for parameter in signature.parameters.values())
     names = {each.name for each in parameters if each.annotation in (cli.Settings, cli.Overrides)}
     assert names == {"settings", "overrides"}
+
+
+def test_a_node_gives_a_stopped_job_time_to_save(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    node = runpy.run_path(str(CLUSTER / "node.py"))
+    assert node["start"](["sh", "-c", '[ "$RAY_JOB_STOP_WAIT_TIME_S" -ge 60 ]']) == 0
 
 
 def test_a_node_is_stopped_by_its_ids_unless_they_were_used_again(tmp_path, monkeypatch):

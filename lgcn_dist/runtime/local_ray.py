@@ -64,6 +64,7 @@ def _end_ray(others: set[psutil.Process], started: set[psutil.Process]) -> None:
 @contextmanager
 def local_ray(host: Host, workers: int) -> Iterator[None]:
     with ExitStack() as cleanup:
+        cleanup.callback(reread_token)  # for the caller's own ray.init(), later
         actor_environment = cleanup.enter_context(private_environment())
         import ray
 
