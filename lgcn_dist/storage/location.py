@@ -5,6 +5,8 @@ import glob
 import json
 import os
 import posixpath
+import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,12 +16,18 @@ from typing import IO, Any, Self
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import tokenize
 
 from lgcn_dist.errors import InputError
 from lgcn_dist.storage.redaction import redact
 
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
 _S3_ATTEMPTS = 9  # with pauses that double up to 20 s
+_COPY_BYTES = 32 << 20
+_AZURE = {"abfs", "az"}
+_COPIES_BY_ITSELF = {"s3", "gs"}  # adlfs does not wait for Azure's copy to finish
+_OBJECT_STORES = _AZURE | _COPIES_BY_ITSELF
+_SECONDS_FOR_A_RIVAL = 0.5  # to finish its write of the same file
 
 
 def as_json(value: Any) -> bytes:
@@ -29,6 +37,12 @@ def as_json(value: Any) -> bytes:
 def draft_prefix(name: str) -> str:
     """How the name of a local file begins until it is whole. A killed writer leaves it so."""
     return f".{name}~"
+
+
+def _is_conflict(error: OSError) -> bool:
+    """Whether S3 answered 409, as it does while another conditional write to the key is under way."""
+    response = getattr(error.__cause__, "response", None)
+    return isinstance(response, dict) and response.get("ResponseMetadata", {}).get("HTTPStatusCode") == 409
 
 
 def _retrying(url: str | os.PathLike[str]) -> dict[str, Any]:
@@ -70,6 +84,10 @@ class Location:
     def is_local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
 
+    def _is_on(self, protocols: set[str]) -> bool:
+        own = self.fs.protocol
+        return not protocols.isdisjoint([own] if isinstance(own, str) else own)
+
     def contains(self, other: "Location") -> bool:
         if self.is_local and other.is_local:
             return Path(os.path.realpath(other.path)).is_relative_to(os.path.realpath(self.path))
@@ -101,13 +119,30 @@ class Location:
             return []
         return sorted(posixpath.basename(path) for path in paths if path != self.path.rstrip("/"))
 
+    def stamp(self) -> str:
+        """Returns what the store tells of a file's version, without reading it. On S3 it is the ETag."""
+        with self.plain_errors():
+            if not self._is_on(_AZURE):
+                return str(self.fs.checksum(self.path))
+            info = dict(self.fs.info(self.path))
+        if "last_accessed_on" in info:
+            info["last_accessed_on"] = None  # which every read would change
+        return str(int(tokenize(info), 16))
+
     def open(self, mode: str = "rb", **options: Any) -> IO[bytes]:
-        if self.is_local and mode != "rb":
-            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        if mode != "rb":
+            self._make_parent()
         if not self.is_local and mode == "rb":
             # Readers ask for large pieces. s3fs would add 50 MB to each, even to a table's first rows.
             options.setdefault("cache_type", "none")
         return self.fs.open(self.path, mode, **options)
+
+    def _make_parent(self) -> None:
+        if not self._is_on(_OBJECT_STORES):
+            self.fs.makedirs(self.parent.path, exist_ok=True)
+
+    def _draft(self) -> "Location":
+        return self.parent / (draft_prefix(self.name) + uuid.uuid4().hex)
 
     def read_bytes(self) -> bytes:
         with self.plain_errors():
@@ -117,28 +152,34 @@ class Location:
     def writing(self, *, durable: bool = False) -> Iterator[IO[bytes]]:
         """Readers see the old content or the new, never a part. `durable` also survives a power cut."""
         with self.plain_errors():
-            if not self.is_local:
-                upload = self.fs.open(self.path, "wb", autocommit=False)
+            if self._is_on(_OBJECT_STORES):
+                upload = self.open("wb")
                 try:
-                    with upload:
-                        yield upload
+                    yield upload
                 except BaseException:
                     with suppress(Exception):  # the error at hand matters more
-                        upload.discard()
+                        upload.discard()  # type: ignore[attr-defined]
+                    upload.closed = True  # type: ignore[misc]  # closing is what makes the object appear
                     raise
-                upload.commit()
+                upload.close()
                 return
-            draft = self.parent / (draft_prefix(self.name) + uuid.uuid4().hex)
+            draft = self._draft()
             try:
                 with draft.open("wb") as file:
                     yield file
-                    if durable:
+                    if durable and self.is_local:
                         file.flush()
                         os.fsync(file.fileno())
-                os.replace(draft.path, self.path)
+                draft._rename(self)
             except BaseException:
                 draft.remove()
                 raise
+
+    def _rename(self, target: "Location") -> None:
+        if self.is_local:
+            os.replace(self.path, target.path)
+        else:
+            self.fs.mv(self.path, target.path)
 
     def remove_drafts(self) -> None:
         """What other writers of this file have not finished. One that is still at it will fail."""
@@ -147,43 +188,82 @@ class Location:
                 (self.parent / name).remove()
 
     def write_bytes(self, content: bytes, *, durable: bool = True) -> None:
-        if self.is_local:
-            with self.writing(durable=durable) as file:
-                file.write(content)
-        else:
+        if self._is_on(_OBJECT_STORES):
             with self.plain_errors():
                 self.fs.pipe_file(self.path, content)
+        else:
+            with self.writing(durable=durable) as file:
+                file.write(content)
 
     def create(self, content: bytes) -> bool:
         """Writes the file unless it exists. Of writers with different content, only one is told True."""
+        for _ in range(_S3_ATTEMPTS):
+            try:
+                with self.plain_errors():
+                    return self._link_new(content) if self.is_local else self._write_new(content)
+            except OSError as error:
+                if _is_conflict(error):  # the rival's write may yet fail
+                    time.sleep(_SECONDS_FOR_A_RIVAL)
+                    continue
+                # s3fs reports a lost race as EINVAL.
+                if not isinstance(error, FileExistsError) and error.errno != errno.EINVAL:
+                    raise
+                break
+        # A request whose answer was lost is repeated, and then meets its own file.
+        return self._holds(content)
+
+    def _holds(self, content: bytes) -> bool:
+        return self.exists() and self.read_bytes() == content
+
+    def _link_new(self, content: bytes) -> bool:
+        """A link makes the file appear whole, even if the writer is killed or the disk fills up."""
+        draft = self._draft()
         try:
-            with self.plain_errors(), self.open("xb") as file:
+            with draft.open("wb") as file:
                 file.write(content)
-        except OSError as error:
-            # s3fs reports a lost race as EINVAL.
-            if not isinstance(error, FileExistsError) and error.errno != errno.EINVAL:
+                file.flush()
+                os.fsync(file.fileno())
+            try:
+                os.link(draft.path, self.path)
+            except FileExistsError:
                 raise
-            # A request whose answer was lost is repeated, and then meets its own file.
-            return self.exists() and self.read_bytes() == content
+            except OSError:  # this file system has no links
+                return self._write_new(content)
+        finally:
+            draft.remove()
+        return True
+
+    def _write_new(self, content: bytes) -> bool:
+        try:
+            file = self.open("xb")
+        except (ValueError, NotImplementedError):
+            # HDFS, among others, has no such mode. Of writers that all found no file, the last one wins.
+            if not self.exists():
+                self.write_bytes(content)
+                time.sleep(_SECONDS_FOR_A_RIVAL)
+            return self._holds(content)
+        with file:
+            file.write(content)
         return True
 
     def move_to(self, target: "Location") -> None:
         """Within one file system. Raises FileNotFoundError if this file is gone."""
         with target.plain_errors():
-            if self.is_local:
-                os.makedirs(os.path.dirname(target.path), exist_ok=True)
-                os.replace(self.path, target.path)
-            else:
-                self.fs.cp_file(self.path, target.path)
+            if self._is_on(_OBJECT_STORES):
+                target.copy_from(self)
                 self.fs.rm_file(self.path)
+            else:
+                target._make_parent()
+                self._rename(target)
 
     def copy_from(self, source: "Location") -> None:
-        """Within one file system. An object store copies on its own side."""
-        if self.is_local:
-            self.write_bytes(source.read_bytes())
-        else:
-            with self.plain_errors():
+        """Within one file system."""
+        with self.plain_errors():
+            if self._is_on(_COPIES_BY_ITSELF):
                 self.fs.cp_file(source.path, self.path)
+            else:
+                with source.open() as content, self.writing(durable=True) as file:
+                    shutil.copyfileobj(content, file, _COPY_BYTES)
 
     def read_json(self) -> Any:
         """None if the file is missing or is not whole."""
@@ -197,11 +277,12 @@ class Location:
 
     def remove(self) -> None:
         with suppress(FileNotFoundError), self.plain_errors():
+            # A store's `rm` would take such a name for a pattern, and delete what matches it.
             if self.is_local or not glob.has_magic(self.path):
                 self.fs.rm(self.path, recursive=True)
-            else:  # `rm` would take the name for a pattern, and delete what matches it
-                for path in self.fs.find(self.path):
-                    self.fs.rm_file(path)
+            # s3fs drops the errors of a bulk delete, and raises those of a single one.
+            for path in () if self.is_local else self.fs.find(self.path):
+                self.fs.rm_file(path)
 
     def require_folder(self, setting: str) -> None:
         """Refuses a place where no folder can be written."""
