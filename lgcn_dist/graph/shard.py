@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 import numpy as np
 
-from lgcn_dist.errors import InputError
 from lgcn_dist.graph.arrays import map_array
 from lgcn_dist.graph.manifest import PreparedGraph, shard_folder
 from lgcn_dist.ops.rows import Column, Ragged
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import file_checksum
 from lgcn_dist.storage.scratch import Scratch
+from lgcn_dist.storage.sealed import Damaged
 
 
 class Shard:
@@ -30,7 +30,7 @@ class Shard:
             except FileNotFoundError:
                 intact = False
             if not intact:
-                raise InputError(
+                raise Damaged(
                     f"{self._folder / name} is missing or damaged. Delete {self._graph} to have it prepared "
                     "again. On a cluster, data.store must be a place that every host can read."
                 )

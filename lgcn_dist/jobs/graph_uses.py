@@ -8,7 +8,6 @@ The marks are in STORE/_uses, and each name begins with an input's fingerprint:
     GRAPH.prunable           a model folder's job built it, or used it in the folder's own store
 """
 
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,12 +15,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from lgcn_dist.config import Config
 from lgcn_dist.errors import TryLater
 from lgcn_dist.graph.build.plan import work_folder
-from lgcn_dist.jobs.prepare import store_of
+from lgcn_dist.jobs.prepare import GRAPH_NAME, store_of
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.claims import CLAIMS, Claim
 from lgcn_dist.storage.commits import MANIFEST, checksum
 
-_GRAPH_NAME = re.compile(r"([0-9a-f]{16})-v\d+-p\d+")
+
+def _drop(lease: Location) -> None:
+    with suppress(OSError):  # a pruner may be claiming it, and then removes it
+        lease.remove()
 
 
 class GraphUses:
@@ -35,7 +37,7 @@ class GraphUses:
 
     def _graphs(self) -> dict[str, str]:
         """Fingerprints by the name of the graph, finished or not."""
-        return {match[0]: match[1] for match in map(_GRAPH_NAME.fullmatch, self._store.names()) if match}
+        return {match[0]: match[1] for match in map(GRAPH_NAME.fullmatch, self._store.names()) if match}
 
     def _graphs_of(self, fingerprint: str) -> set[str]:
         return {name for name, own in self._graphs().items() if own == fingerprint}
@@ -58,7 +60,7 @@ class GraphUses:
             lease = self.marks / f"{fingerprint}.reader-{uuid.uuid4().hex}"
             with suppress(TryLater):  # a pruner took the new folder for a dead reader's
                 claim = Claim(lease).__enter__()
-                stack.callback(lease.remove)
+                stack.callback(_drop, lease)
                 stack.push(claim)
                 return
 

@@ -3,11 +3,13 @@
 import math
 import re
 import time
+from functools import partial
 from typing import TypedDict
 
 from lgcn_dist.config import ClusterConfig, Config
 from lgcn_dist.config.values import MAX_PARTITIONS
 from lgcn_dist.errors import InputError, TryLater
+from lgcn_dist.graph.build.builder import BEGIN_AGAIN
 from lgcn_dist.graph.build.passes import Passes
 from lgcn_dist.graph.build.plan import Plan, Sizes, choose_sizes, estimate_bytes, work_folder
 from lgcn_dist.graph.manifest import FORMAT, PreparedGraph
@@ -21,8 +23,10 @@ from lgcn_dist.storage import Location
 from lgcn_dist.storage.claims import PULSE_SECONDS, Claim
 from lgcn_dist.storage.commits import MANIFEST
 from lgcn_dist.storage.scratch import require_disk
+from lgcn_dist.storage.sealed import Damaged, read_sealed, sealed
 from lgcn_dist.tables.inputs import Inputs
 
+GRAPH_NAME = re.compile(r"(?P<fingerprint>[0-9a-f]{16})-v(?P<format>\d+)-p(?P<shards>\d+)")
 _SHARD_BYTES = 16 << 30
 
 
@@ -53,12 +57,17 @@ def graph_name(fingerprint: str, partitions: int | str) -> str:
 def find_graph(
     store: Location, fingerprint: str, partitions: int | str, hosts: int = 1
 ) -> PreparedGraph | None:
-    """With `auto`, the one with the fewest shards that the hosts can share evenly."""
-    counts = [int(partitions)] if partitions != "auto" else []
-    if not counts:
-        matches = (re.fullmatch(graph_name(fingerprint, r"(\d+)"), name) for name in store.names())
-        counts = sorted(int(match[1]) for match in matches if match and int(match[1]) % hosts == 0)
-    graphs = (PreparedGraph.find(store / graph_name(fingerprint, count)) for count in counts)
+    """Finds a graph of this format or an earlier one.
+
+    With `auto`, it is the one with the fewest shards that the hosts can share evenly.
+    """
+    candidates = []
+    for match in filter(None, map(GRAPH_NAME.fullmatch, store.names())):
+        number, shards = int(match["format"]), int(match["shards"])
+        suits = shards % hosts == 0 if partitions == "auto" else shards == partitions
+        if suits and match["fingerprint"] == fingerprint and number <= FORMAT:
+            candidates.append((shards, -number, match[0]))
+    graphs = (PreparedGraph.find(store / name) for *_, name in sorted(candidates))
     return next(filter(None, graphs), None)
 
 
@@ -88,7 +97,13 @@ def _find_or_build(
         try:
             with Claim(folder) as claim:
                 if not PreparedGraph.find(folder):
-                    _build(inputs, folder, int(partitions), cluster, config, check, claim)
+                    build = partial(_build, inputs, folder, int(partitions), cluster, config, check, claim)
+                    try:
+                        build()
+                    except Damaged as error:  # in the work of an earlier attempt
+                        log.warning("%s", error)
+                        work_folder(folder).remove()
+                        build()
         except TryLater as error:
             if not announced:
                 log.info("Waiting for the same graph to be prepared. %s", error)
@@ -102,12 +117,12 @@ def _find_or_build(
 
 
 def _resumable_sizes(work: Location, chosen: Sizes) -> Sizes:
-    saved = (work / "sizes.json").read_json()
-    if saved and saved["bucket_bytes"] <= 1.25 * chosen.bucket_bytes:
+    saved = read_sealed(work / "sizes.json", Sizes, FORMAT, BEGIN_AGAIN)
+    if saved and saved.bucket_bytes <= 1.25 * chosen.bucket_bytes:
         log.info("Going on from the finished parts of an earlier attempt")
-        return Sizes.model_validate(saved)
+        return saved
     work.remove()
-    (work / "sizes.json").write_json(chosen.model_dump())
+    (work / "sizes.json").write_bytes(sealed(chosen, FORMAT))
     return chosen
 
 
@@ -139,7 +154,7 @@ def _build(
         inputs.check_unchanged()
         manifest = passes.write_shards()
     claim.verify()
-    (folder / MANIFEST).write_bytes(manifest.model_dump_json().encode())
+    (folder / MANIFEST).write_bytes(sealed(manifest, FORMAT))
     work.remove()
     facts = [f"{n:,} {what.replace('_', ' ')}" for what, n in manifest.cleaned.items() if n]
     facts += [f"{partitions} shards cut {manifest.edge_cut:.1%} of the edges"] * (partitions > 1)

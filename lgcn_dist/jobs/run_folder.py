@@ -4,20 +4,24 @@ import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
+
+from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 
 from lgcn_dist.config import Config
 from lgcn_dist.config.loading import as_yaml
 from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.graph.labels import Label
+from lgcn_dist.progress import log
 from lgcn_dist.storage import Location, redact
 from lgcn_dist.storage.claims import CLAIMS, Claim
-from lgcn_dist.storage.commits import read_manifest
-from lgcn_dist.storage.location import DISK_IS_FULL
+from lgcn_dist.storage.location import DISK_IS_FULL, as_json
 from lgcn_dist.storage.redaction import without_secrets
+from lgcn_dist.storage.sealed import Damaged, read_sealed, sealed
 from lgcn_dist.tasks.scores import Scores
+from lgcn_dist.training.checkpoints import SavedModel
 
-FORMAT = 1
+FORMAT = 2
 _SECONDS_BETWEEN_UPLOADS = 10
 
 
@@ -28,6 +32,10 @@ class TrainResult(TypedDict):
     classes: list[Label]
     val: Scores
     test: Scores
+    # Runs of format 1 lack the rest.
+    still_improving: NotRequired[bool]  # whether train.steps ended the run before validation had stalled
+    baselines: NotRequired[dict[str, dict[str, Scores]]]  # by name, then by split
+    blend: NotRequired[dict[str, float]]  # the shares of the network and of a baseline in the model's output
 
 
 class RunRecord(NamedTuple):
@@ -35,14 +43,54 @@ class RunRecord(NamedTuple):
     fingerprint: str
 
 
+class _StoredRun(BaseModel):
+    """The content of run.json."""
+
+    fingerprint: str
+    config: Config
+    result: dict[str, Any] | None = None  # a copy of result.json, which has no checksum of its own
+
+
+class _Status(BaseModel):
+    outcome: str
+    reason: str | None
+    retry: bool
+
+
+class _LoggedLine(BaseModel):
+    """What readers of metrics.jsonl rely on."""
+
+    step: int
+    elapsed: FiniteFloat
+    loss: float
+    data_wait: FiniteFloat
+    step_time: FiniteFloat
+    val_time: FiniteFloat
+    checkpoint_time: FiniteFloat
+    remote_share: FiniteFloat
+    val: Scores | None = None
+
+
 def _status(outcome: str, error: BaseException | None = None) -> dict[str, Any]:
     reason = redact(str(error) or type(error).__name__) if error else None
     return {"outcome": outcome, "reason": reason, "retry": getattr(error, "retry", outcome != "done")}
 
 
+def _is_readable(line: bytes) -> bool:
+    try:
+        entry = _LoggedLine.model_validate_json(line)
+    except ValidationError:
+        return False
+    return entry.val is None or "loss" in entry.val
+
+
 def _whole_lines(file: Location) -> list[bytes]:
-    lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
-    return [line for line in lines if line.endswith(b"}\n")]
+    """Returns the log's readable lines. A killed writer may have left the last one unfinished."""
+    *lines, _ = (file.read_bytes() if file.exists() else b"").split(b"\n")
+    readable = [line + b"\n" for line in lines if _is_readable(line)]
+    if damaged := len(lines) - len(readable):
+        log.warning("%s is damaged, and %d of its lines are left out", file, damaged)
+    return readable
 
 
 class MetricsLog:
@@ -95,12 +143,42 @@ class RunFolder:
                 f"{', '.join(sorted(clashes))}. Choose another folder."
             )
 
+    def _stored(self) -> _StoredRun | None:
+        return read_sealed(
+            self._record, _StoredRun, FORMAT, "Restore it from a copy, or choose a new output."
+        )
+
     def record(self) -> RunRecord | None:
-        record = read_manifest(self._record, FORMAT)
-        return RunRecord(Config.model_validate(record["config"]), record["fingerprint"]) if record else None
+        stored = self._stored()
+        return RunRecord(stored.config, stored.fingerprint) if stored else None
+
+    def read_result(self) -> TrainResult | None:
+        """Returns the result of a finished run, and None for any other."""
+        if not self.result.exists() or (stored := self._stored()) is None:
+            return None
+        found = self.result.read_json()
+        if stored.result is not None and as_json(found) != as_json(stored.result):
+            log.warning("%s is damaged, so its copy in %s is used", self.result, self._record.name)
+            found = stored.result
+        try:
+            TypeAdapter(TrainResult).validate_python(found)
+        except ValidationError:
+            log.warning("%s is damaged. The same `train` command writes it again", self.result)
+            return None
+        return found
+
+    def has_intact_model(self) -> bool:
+        try:
+            return SavedModel.latest(self.model, "It is restored from the checkpoints.") is not None
+        except Damaged as error:
+            log.warning("%s", error)
+            return False
 
     def status(self) -> dict[str, Any] | None:
-        return self._status.read_json()
+        try:
+            return _Status.model_validate(self._status.read_json()).model_dump()
+        except ValidationError:
+            return None
 
     def logged(self) -> list[dict[str, Any]]:
         return list(map(json.loads, _whole_lines(self.metrics)))
@@ -110,8 +188,16 @@ class RunFolder:
         settings = without_secrets(record.config.model_dump(mode="json"))
         claim.write_bytes(self._config, as_yaml(settings))
         self.result.remove()
-        stored = {"format": FORMAT, "fingerprint": record.fingerprint, "config": settings}
-        claim.write_json(self._record, stored)
+        claim.write_bytes(
+            self._record, sealed({"fingerprint": record.fingerprint, "config": settings}, FORMAT)
+        )
+
+    def finish(self, result: TrainResult, claim: Claim) -> None:
+        """Writes result.json, after a copy in run.json that the checksum there covers."""
+        stored = self._stored()
+        assert stored is not None
+        claim.write_bytes(self._record, sealed(stored.model_copy(update={"result": result}), FORMAT))
+        claim.write_json(self.result, result)
 
     @contextmanager
     def reporting_status(self, claim: Claim) -> Iterator[None]:

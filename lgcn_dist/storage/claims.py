@@ -33,10 +33,11 @@ def _process_space() -> str:
 
 
 def _is_dead(holder: dict[str, Any]) -> bool:
-    if holder.get("space") != _process_space():
+    pid = holder.get("pid")
+    if holder.get("space") != _process_space() or not isinstance(pid, int) or pid < 0:
         return False
     try:
-        return psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
 
@@ -110,10 +111,13 @@ class Claim:
         return max((int(name[:6]) for name in names if name[:6].isdigit() and name[6:] == ".json"), default=0)
 
     def _outlast(self, number: int) -> None:
-        holder = self._record(number).read_json() or {}
+        holder = self._record(number).read_json()
+        holder = holder if isinstance(holder, dict) else {}
         first_pulse = self._pulse_file(number).read_json()
         deadline = time.monotonic() + LEASE_SECONDS
         while (pulse := self._pulse_file(number).read_json()) != _RELEASED and not _is_dead(holder):
+            if not self._record(number).exists():
+                return  # the holder has finished, and removed the folder
             if pulse != first_pulse or not self._patient:
                 raise TryLater(
                     f"{self._folder} is in use by process {holder.get('pid')} on {holder.get('host')}."

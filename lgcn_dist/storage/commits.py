@@ -6,41 +6,28 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import xxhash
+from pydantic import BaseModel
 
-from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
+from lgcn_dist.storage.checksums import checksum, file_checksum
 from lgcn_dist.storage.claims import Claim
 from lgcn_dist.storage.location import Location
+from lgcn_dist.storage.sealed import Damaged, read_sealed, sealed
 
 MANIFEST = "manifest.json"
 _ENTRY_NAME = re.compile(r"\d{6}-\d{6}")
-_CHUNK_BYTES = 1 << 22
-
-
-def checksum(content: bytes | str) -> str:
-    return xxhash.xxh3_128_hexdigest(content.encode() if isinstance(content, str) else content)
-
-
-def file_checksum(location: Location) -> str:
-    digest = xxhash.xxh3_128()
-    with location.open() as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def read_manifest(location: Location, format_version: int) -> dict[str, Any] | None:
     """None if nothing was committed there."""
-    manifest = location.read_json()
-    if not isinstance(manifest, dict) or "format" not in manifest:
-        return None
-    if manifest["format"] != format_version:
-        raise InputError(
-            f"{location} has format {manifest['format']}, and this release reads format {format_version}. "
-            "Upgrade lgcn_dist."
-        )
-    return manifest
+    return read_sealed(location, dict, format_version)
+
+
+class _Listing(BaseModel):
+    """An entry's manifest: the checksums of its files, by name."""
+
+    checksums: dict[str, str]
+    large: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -68,6 +55,7 @@ class Series:
 
     folder: Location
     format_version: int
+    way_on: str = "Restore it from a copy."  # the advice for a damaged file
 
     def commit(
         self, files: Mapping[str, bytes], claim: Claim, keep: int, large: Mapping[str, StoredFile] = {}
@@ -88,8 +76,8 @@ class Series:
         claim.verify()
         checksums = {name: checksum(content) for name, content in files.items()}
         of_large = {name: file.checksum for name, file in large.items()}
-        manifest = {"format": self.format_version, "checksums": checksums, "large": of_large}
-        (entry / MANIFEST).write_json(manifest)
+        listing = _Listing(checksums=checksums, large=of_large)
+        (entry / MANIFEST).write_bytes(sealed(listing, self.format_version))
 
         older = [name for name in names if name < entry.name]
         committed = [name for name in reversed(older) if (self.folder / name / MANIFEST).exists()]
@@ -99,17 +87,20 @@ class Series:
         copies = {name: StoredFile(entry / name, its) for name, its in of_large.items()}
         return Entry(entry, dict(files), copies)
 
-    def latest(self, only: str | None = None) -> Entry | None:
-        """With `only`, no other file of an entry is read or checked."""
+    def latest(self, only: str | None = None, *, skip_damaged: bool = True) -> Entry | None:
+        """Returns the newest intact entry. With `only`, no other file of an entry is read or checked."""
         while True:
             names = self._names()
             for name in reversed(names):
-                if not (self.folder / name / MANIFEST).exists():
-                    continue
-                if entry := self._read(self.folder / name, only):
-                    return entry
-                if (self.folder / name / MANIFEST).exists():
-                    log.warning("%s is damaged and is passed over", self.folder / name)
+                try:
+                    if entry := self._read(self.folder / name, only):
+                        return entry
+                except Damaged as error:
+                    if not (self.folder / name / MANIFEST).exists():
+                        continue  # it was pruned while it was being read
+                    if not skip_damaged:
+                        raise
+                    log.warning("%s", error)
             # A writer may have committed, and pruned what was listed.
             if self._names() == names:
                 return None
@@ -118,15 +109,20 @@ class Series:
         return [name for name in self.folder.names() if _ENTRY_NAME.fullmatch(name)]
 
     def _read(self, location: Location, only: str | None) -> Entry | None:
-        manifest = read_manifest(location / MANIFEST, self.format_version) or {}
-        expected = manifest.get("checksums", {})
-        large = {name: StoredFile(location / name, its) for name, its in manifest.get("large", {}).items()}
-        if only:
-            expected, large = {only: expected.get(only)}, {}
-        try:
-            files = {file: (location / file).read_bytes() for file in expected}
-            is_intact = all(file_checksum(file.location) == file.checksum for file in large.values())
-        except FileNotFoundError:
+        """Returns None for an entry that was never committed."""
+        if (listing := read_sealed(location / MANIFEST, _Listing, self.format_version, self.way_on)) is None:
             return None
-        is_intact &= bool(files) and expected == {file: checksum(content) for file, content in files.items()}
-        return Entry(location, files, large) if is_intact else None
+        small, large = (
+            ({only: listing.checksums.get(only)}, {}) if only else (listing.checksums, listing.large)
+        )
+        files = {}
+        for name, expected in (small | large).items():
+            with suppress(FileNotFoundError):
+                if name in small:
+                    files[name] = (location / name).read_bytes()
+                if (checksum(files[name]) if name in small else file_checksum(location / name)) == expected:
+                    continue
+            raise Damaged(
+                f"{location / name} is missing, or does not match {location / MANIFEST}. {self.way_on}"
+            )
+        return Entry(location, files, {name: StoredFile(location / name, its) for name, its in large.items()})

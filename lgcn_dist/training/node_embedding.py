@@ -15,6 +15,7 @@ from lgcn_dist.ops.random import random_bits
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import StoredFile, checksum
 from lgcn_dist.tasks.task import chunks
+from lgcn_dist.training.checkpoints import require_finite
 from lgcn_dist.training.reports import Seat
 
 _FIRST_SIZE = 0.1
@@ -101,11 +102,16 @@ class NodeEmbedding:
             gradients.index_add_(0, torch.from_numpy(places), parts)
         _adagrad(rows, gradients.contiguous().numpy(), _RATE * lr, self._vectors, self._squares)
 
+    def reset_optimizer(self) -> None:
+        """Forgets Adagrad's sums, which `load` brings along with the vectors."""
+        self._squares[:] = 0
+
     def save(self, folder: Location) -> list[StoredFile]:
         files, size = list[StoredFile](), _FLOATS_IN_A_PART // self._vectors.shape[1]
         columns = {"keys": self._keys, "vectors": self._vectors, "squares": self._squares}
         for start in range(0, len(self._own), size):
             part = {name: rows[start : start + size] for name, rows in columns.items()}
+            require_finite({"the learned node vectors": part["vectors"]})
             content = safetensors.numpy.save(part)
             files.append(StoredFile(folder / f"{self._seat.rank}-{len(files)}", checksum(content)))
             files[-1].location.write_bytes(content, durable=False)

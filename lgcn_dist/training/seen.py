@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lgcn_dist.errors import LgcnError
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import checksum, file_checksum
 from lgcn_dist.storage.scratch import Scratch
+from lgcn_dist.storage.sealed import Damaged
 
 _SMALL_FILE_BYTES = 1 << 20
 _MOST_SMALL_FILES = 32
@@ -15,7 +15,7 @@ _MOST_SMALL_FILES = 32
 
 def _check(file: Location, found_checksum: str) -> None:
     if found_checksum != file.name:
-        raise LgcnError(f"{file} is damaged. Restore it from a copy, or choose a new output.")
+        raise Damaged(f"{file} is damaged. Restore it from a copy, or choose a new output.")
 
 
 def _write(keys: np.ndarray, folder: Location) -> Location:

@@ -7,7 +7,11 @@ import pyarrow as pa
 
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.build.plan import Plan
+from lgcn_dist.graph.manifest import FORMAT
 from lgcn_dist.storage.scratch import Scratch
+from lgcn_dist.storage.sealed import read_sealed, sealed
+
+BEGIN_AGAIN = "Preparing must begin again."  # since a task may have removed the files that it read
 
 Task = Callable[..., Any]
 """Takes a builder, its own number and further arguments. Writes files, and returns a little JSON."""
@@ -25,10 +29,11 @@ class Builder:
 
     def run(self, stage: str, task: Task, index: int, *args: Any) -> Any:
         receipt = self.plan.file("done", f"{stage}-{index}")
-        if (result := receipt.read_json()) is None:
-            result = task(self, index, *args)
-            receipt.write_json(result, durable=False)
-            pa.default_memory_pool().release_unused()
+        if done := read_sealed(receipt, dict, FORMAT, BEGIN_AGAIN):
+            return done["result"]
+        result = task(self, index, *args)
+        receipt.write_bytes(sealed({"result": result}, FORMAT), durable=False)
+        pa.default_memory_pool().release_unused()
         return result
 
     def close(self) -> None:

@@ -5,21 +5,25 @@ begin with the number of the record that their writer had read. Once a later rec
 is either in use by that record or never will be, so pruning cannot take anything from a round to come.
 """
 
-import os
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lgcn_dist.errors import InputError, LgcnError, TryLater
-from lgcn_dist.jobs.retraining.records import FORMAT, Record, State, Version
+from lgcn_dist.errors import InputError, TryLater
+from lgcn_dist.jobs.retraining.records import Record, State, Version
+from lgcn_dist.progress import log
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.claims import CLAIMS, Claim
-from lgcn_dist.storage.commits import MANIFEST, read_manifest
+from lgcn_dist.storage.commits import MANIFEST
+from lgcn_dist.storage.sealed import SEAL_START, Damaged, read_sealed, sealed
 from lgcn_dist.training.checkpoints import SavedModel
 
+FORMAT = 2
+_RESTORE_RECORD = "Restore it from a copy. Deleting it undoes the round or rollback that it recorded."
+_RESTORE_VERSION = "Restore it from a copy, or use `rollback` if that version is current."
 _RUN_RECORD = "run.json"
 _RECORD_NAME = re.compile(r"\d{6,}\.json")
-_WORK_NAME = re.compile(r"(\d{6,})-\w+")
+_WORK_NAME = re.compile(r"(\d{6,})-(\d{6,}|[0-9a-f]{16})")
 
 
 class Head(NamedTuple):
@@ -52,7 +56,8 @@ class ModelFolder:
         return [self._records, self._versions, self._candidates, self.seen]
 
     def exists(self) -> bool:
-        return read_manifest(self._marker, FORMAT) is not None
+        way_on = "Restore it from a copy, or from any other model folder."
+        return read_sealed(self._marker, dict, FORMAT, way_on) is not None
 
     def create(self) -> None:
         self.location.require_folder("output")
@@ -65,7 +70,7 @@ class ModelFolder:
                 f"output: {self.location} is not a model folder, and holds {', '.join(sorted(clashes))}. "
                 "Give retrain a folder of its own."
             )
-        self._marker.write_json({"format": FORMAT})
+        self._marker.write_bytes(sealed({}, FORMAT))
 
     def _record_numbers(self) -> list[int]:
         names = filter(_RECORD_NAME.fullmatch, self._records.names())
@@ -75,11 +80,35 @@ class ModelFolder:
         return self._records / f"{number:06d}.json"
 
     def _record(self, number: int) -> Record | None:
-        stored = read_manifest(self._record_file(number), FORMAT)
-        return Record.model_validate(stored) if stored else None
+        """Returns None for a record that its writer never finished. Raises Damaged for any other fault."""
+        try:
+            return read_sealed(self._record_file(number), Record, FORMAT, _RESTORE_RECORD)
+        except Damaged:
+            if self._is_torn(number):
+                return None
+            raise
+
+    def _is_torn(self, number: int) -> bool:
+        """Where a file cannot be created whole, a killed writer leaves a part of its record.
+
+        Its candidate is then still there, whereas a round that committed has removed it.
+        """
+        file = self._record_file(number)
+        if file.read_bytes().startswith(SEAL_START) or file.read_json() is not None:
+            return False
+        return any(name.startswith(f"{number - 1:06d}-") for name in self._candidates.names())
 
     def history(self) -> list[Record]:
-        return list(filter(None, map(self._record, self._record_numbers())))
+        """Returns the records, oldest first. The folder's state needs only the newest to be intact."""
+        newest, records = self.head().number, []
+        for number in self._record_numbers():
+            try:
+                records.append(self._record(number))
+            except Damaged:
+                if number >= newest:
+                    raise
+                log.warning("%s is damaged, and is left out of the history", self._record_file(number))
+        return list(filter(None, records))
 
     def head(self) -> Head:
         numbers = self._record_numbers()
@@ -92,12 +121,8 @@ class ModelFolder:
     def commit(self, record: Record, head: Head, claim: Claim) -> None:
         """Fails if anyone has committed since `head` was read."""
         claim.verify()
-        place = self._record_file(head.next_number)
-        if not place.create(record.model_dump_json(indent=1).encode() + b"\n"):
+        if not self._record_file(head.next_number).create(sealed(record, FORMAT)):
             raise TryLater(f"Another run has changed {self.location}.")
-        if place.is_local:  # it must outlast a power cut, since pruning follows
-            with place.open() as file:
-                os.fsync(file.fileno())
 
     def candidate_url(self, head: Head, key: str) -> str:
         return f"{self.url.rstrip('/')}/{self._candidates.name}/{head.name_for(key)}"
@@ -110,21 +135,18 @@ class ModelFolder:
         version.model.commit(folder / "model", claim)
         if version.info.baseline.version != version.info.number:
             version.baseline.commit(folder / "baseline", claim)
-        (folder / MANIFEST).write_json(version.info.model_dump(mode="json"))
+        (folder / MANIFEST).write_bytes(sealed(version.info, FORMAT))
 
     def info(self, name: str) -> Version | None:
-        stored = read_manifest(self._versions / name / MANIFEST, FORMAT)
-        return Version.model_validate(stored) if stored else None
+        return read_sealed(self._versions / name / MANIFEST, Version, FORMAT, _RESTORE_VERSION)
 
     def read_version(self, name: str) -> StoredVersion:
         info, folder = self.info(name), self._versions / name
-        model = SavedModel.latest(folder / "model")
+        model = SavedModel.latest(folder / "model", _RESTORE_VERSION)
         has_baseline = info and info.baseline.version != info.number
-        baseline = SavedModel.latest(folder / "baseline") if has_baseline else model
+        baseline = SavedModel.latest(folder / "baseline", _RESTORE_VERSION) if has_baseline else model
         if info is None or model is None or baseline is None:
-            raise LgcnError(
-                f"{folder} is damaged. Restore it from a copy, or use `rollback` if it is current."
-            )
+            raise Damaged(f"{folder} is damaged. {_RESTORE_VERSION}")
         return StoredVersion(info, model, baseline)
 
     def current(self) -> StoredVersion | None:
@@ -132,7 +154,7 @@ class ModelFolder:
         while (head := self.head()).state.kept:
             try:
                 return self.read_version(head.state.kept[max(head.state.kept)])
-            except (LgcnError, FileNotFoundError):
+            except (Damaged, FileNotFoundError):
                 if self.head().number == head.number:
                     raise
         return None
@@ -156,6 +178,8 @@ class ModelFolder:
         ]
         # Checked after listing, so that nothing of a successor's is on the list.
         claim.verify()
+        for number in range(head.number + 1, head.next_number):
+            self._record_file(number).remove()  # it is torn, which only its candidate shows
         for folder in unused:
             (folder / _RUN_RECORD).remove()
             folder.remove()

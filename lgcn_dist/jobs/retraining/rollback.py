@@ -27,9 +27,9 @@ def rollback(url: str) -> RollbackResult:
         withdrawn, restored = state.newest_first[:2]
         folder.read_version(state.kept[restored])  # refuses a damaged one
         # The withdrawn version's own files may be what is wrong, so its round is looked up in the records.
-        promotion = next(r.state for r in folder.history() if r.state.last_version == withdrawn)
-        assert promotion.last_round is not None
-        state.withdrawn.append(promotion.last_round.key)
+        promotions = {r.state.last_version: r.state for r in folder.history() if r.status == "promoted"}
+        played = promotions[withdrawn].last_round if withdrawn in promotions else None
+        state.withdrawn.append((played or folder.read_version(state.kept[withdrawn]).info.round).key)
         del state.kept[withdrawn]
         reason = f"Version {withdrawn} was withdrawn."
         folder.commit(Record(status="rolled_back", reason=reason, state=state), head, claim)

@@ -8,7 +8,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from lgcn_dist.jobs.tracking.tracker import Outcome, Point, TrackedRun
 
-_PREFIX = "events.out.tfevents."
+_PREFIX, _SUFFIX = "events.out.tfevents.", ".lgcn_dist"
 
 
 class TensorBoard:
@@ -17,9 +17,9 @@ class TensorBoard:
     def __init__(self, run: TrackedRun) -> None:
         folder = run.folder / "tensorboard"
         for name in folder.names():
-            if name.startswith(_PREFIX):
+            if name.startswith(_PREFIX) and name.endswith(_SUFFIX):
                 (folder / name).remove()
-        self._writer = RecordWriter((folder / f"{_PREFIX}{time.time_ns()}.lgcn_dist").open("wb"))
+        self._writer = RecordWriter((folder / f"{_PREFIX}{time.time_ns()}{_SUFFIX}").open("wb"))
         self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
         # A TensorBoard that is watching then forgets what it has read.
         self._write(Event(wall_time=time.time(), step=0, session_log=SessionLog(status=SessionLog.START)))

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from lgcn_dist.config import Config
 from lgcn_dist.config.loading import as_yaml
 from lgcn_dist.errors import InputError
-from lgcn_dist.jobs.tuning.records import FORMAT, Study
+from lgcn_dist.jobs.tuning.records import Study
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.claims import Claim
-from lgcn_dist.storage.commits import read_manifest
 from lgcn_dist.storage.redaction import without_secrets
+from lgcn_dist.storage.sealed import read_sealed, sealed
+
+FORMAT = 2
 
 
 class TuningFolder:
@@ -29,11 +31,10 @@ class TuningFolder:
             )
 
     def study(self) -> Study | None:
-        stored = read_manifest(self._study, FORMAT)
-        return Study.model_validate(stored) if stored else None
+        return read_sealed(self._study, Study, FORMAT, "Restore it from a copy, or choose a new output.")
 
     def save(self, study: Study, claim: Claim) -> None:
-        claim.write_json(self._study, without_secrets(study.model_dump(mode="json")))
+        claim.write_bytes(self._study, sealed(without_secrets(study.model_dump(mode="json")), FORMAT))
 
     def run_url(self, trial: int, seed: int) -> str:
         return f"{self.url}/{self._trials.name}/{trial}/seed-{seed}"

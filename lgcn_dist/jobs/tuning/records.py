@@ -8,7 +8,6 @@ from lgcn_dist.config import Config
 from lgcn_dist.config.loading import PLACES, flatten
 from lgcn_dist.tasks.scores import Scores, merit
 
-FORMAT = 1
 _FREE = (*PLACES, "retrain.", "tune.trials", "tune.minutes")
 
 
@@ -30,7 +29,6 @@ class Trial(BaseModel):
 
 
 class Study(BaseModel):
-    format: int = FORMAT
     fingerprint: str
     settings: dict[str, Any]
     space: list[str]
