@@ -46,3 +46,15 @@ def to_dense(rows: Ragged, width: int) -> np.ndarray:
     columns, values = unpack(rows.values)
     matrix[rows.row_of_values(), columns] = values
     return matrix
+
+
+def take_columns(rows: Ragged, wanted: np.ndarray, width: int) -> np.ndarray:
+    """Returns a dense matrix of the `wanted` columns alone."""
+    matrix = np.zeros((len(rows.offsets) - 1, len(wanted)), np.float32)
+    if len(wanted):
+        place_of_column = np.full(width, -1, np.int32)
+        place_of_column[wanted] = np.arange(len(wanted))
+        columns, values = unpack(rows.values)
+        entries = np.flatnonzero(place_of_column[columns] >= 0)
+        matrix[rows.row_of_values()[entries], place_of_column[columns[entries]]] = values[entries]
+    return matrix

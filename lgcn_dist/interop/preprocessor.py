@@ -13,6 +13,7 @@ from lgcn_dist.tables.discovery import spelling_of
 from lgcn_dist.tables.features import origins_of, read_categories, read_numbers
 from lgcn_dist.tables.problems import BadRows, raise_problems
 from lgcn_dist.tables.values import codes_of
+from lgcn_dist.training.curves import Curve
 from lgcn_dist.training.preprocessing import Preprocessing
 
 
@@ -21,6 +22,21 @@ def _column(table: pa.Table, name: str) -> pa.Array:
         raise InputError(f"The table has no column '{name}', which the model was trained on.")
     values = table[own].combine_chunks()
     return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+
+
+def _follow(curve: Curve, numbers: Tensor) -> tuple[Tensor, Tensor]:
+    """The curve's value and its flags for each number. Both are zero for a missing one."""
+    knots, is_known = numbers.new_tensor(curve.knots), ~numbers.isnan()
+    numbers = numbers.nan_to_num().clamp(knots[0], knots[-1])
+    high = torch.searchsorted(knots, numbers).clamp(min=1)
+    share = (numbers - knots[high - 1]) / (knots[high] - knots[high - 1])
+
+    def along(heights: list[float]) -> Tensor:
+        table = numbers.new_tensor(heights or [0.0] * len(knots))
+        return table[high - 1].lerp(table[high], share)
+
+    distances = (along(curve.positions)[:, None] - torch.arange(curve.flags, device=numbers.device)).abs()
+    return (along(curve.levels) * is_known).float(), ((1 - distances).relu() * is_known[:, None]).float()
 
 
 class Preprocessor(nn.Module):
@@ -40,6 +56,14 @@ class Preprocessor(nn.Module):
         missing = numbers.isnan()
         shift, scale = self._shift.to(x.device), self._scale.to(x.device)
         scaled = ((numbers - shift) * scale).float().masked_fill(missing, 0)
+        if fitted.damps:
+            scaled = scaled.sign() * (1 + scaled.abs()).log2()
+        if fitted.limit:
+            scaled = scaled.clamp(-fitted.limit, fitted.limit)
+        curve_flags = []
+        for curve in fitted.curves:
+            scaled[:, curve.column], own = _follow(curve, numbers[:, curve.column].double())
+            curve_flags.append(own)
         if fitted.by_row:
             totals = scaled.abs().sum(1, keepdim=True)
             scaled = scaled / totals.masked_fill(totals == 0, 1)
@@ -47,7 +71,7 @@ class Preprocessor(nn.Module):
             codes[:, place, None] == torch.arange(len(known), device=x.device)
             for place, known in enumerate(fitted.vocabularies)
         ]
-        return torch.cat([scaled, missing[:, fitted.nullable], *flags], 1)
+        return torch.cat([scaled, missing[:, fitted.nullable], *flags, *curve_flags], 1)
 
     def matrix_of(self, source: Any) -> Tensor:
         """From a table or frame with the model's columns. float64, which keeps large numbers exact."""

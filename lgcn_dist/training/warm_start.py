@@ -8,10 +8,12 @@ import safetensors.numpy
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.labels import Label
 from lgcn_dist.training.checkpoints import SavedModel, Weights
+from lgcn_dist.training.curves import Curve
 from lgcn_dist.training.model_card import ModelCard
 from lgcn_dist.training.preprocessing import Preprocessing
 
 _STALE_SCALING = 4.0  # a column that moved by so many deviations, or such a factor, is scaled afresh
+_ORDINARY, _STALE_CURVE = 2.0, 1.0  # in deviations
 _Shapes = dict[str, tuple[int, ...]]
 
 
@@ -35,13 +37,36 @@ def _is_stale(old_shift: Any, old_scale: Any, shift: Any, scale: Any) -> Any:
     )
 
 
+def _value_at(fitted: Preprocessing, curve: Curve | None, column: int, numbers: np.ndarray) -> np.ndarray:
+    if curve:
+        return np.interp(numbers, curve.knots, curve.levels)
+    return (numbers - fitted.shift[column]) * fitted.scale[column]
+
+
+def _has_stale_curves(old: Preprocessing, new: Preprocessing) -> bool:
+    """Whether the old model would give a column's ordinary numbers quite other values than a new one."""
+    old_curves, new_curves = ({curve.column: curve for curve in its.curves} for its in (old, new))
+    for column in old_curves | new_curves:
+        then, now = old_curves.get(column), new_curves.get(column)
+        if now:
+            numbers = np.array(now.knots)[np.abs(now.levels) <= _ORDINARY]
+        else:
+            numbers = new.shift[column] + np.array([-1, 1] if new.scale[column] else []) / new.scale[column]
+        moves = _value_at(old, then, column, numbers) - _value_at(new, now, column, numbers)
+        if (np.abs(moves) > _STALE_CURVE).any():
+            return True
+    return False
+
+
 def _extended(old: Preprocessing, new: Preprocessing) -> Preprocessing:
     old_shift, old_scale, shift, scale = map(np.array, (old.shift, old.scale, new.shift, new.scale))
     is_stale = _is_stale(old_shift, old_scale, shift, scale)
+    is_stale[[curve.column for curve in old.curves]] = False
     return new.model_copy(
         update={
             "shift": np.where(is_stale, shift, old_shift).tolist(),
             "scale": np.where(is_stale, scale, old_scale).tolist(),
+            "curves": old.curves,
             "nullable": _appended(old.nullable, new.nullable),
             "vocabularies": list(map(_appended, old.vocabularies, new.vocabularies)),
         }
@@ -50,7 +75,7 @@ def _extended(old: Preprocessing, new: Preprocessing) -> Preprocessing:
 
 def _places_of_inputs(old: Preprocessing, new: Preprocessing, extra: int) -> np.ndarray:
     """Where each of the old inputs is among the new ones. Each group of inputs has grown at its end."""
-    old_sizes, sizes = ([len(p.scale), len(p.nullable), *map(len, p.vocabularies), extra] for p in (old, new))
+    old_sizes, sizes = [*old.group_sizes, extra], [*new.group_sizes, extra]
     starts = np.cumsum([0, *sizes[:-1]])
     return np.concatenate([start + np.arange(size) for start, size in zip(starts, old_sizes, strict=True)])
 
@@ -88,9 +113,15 @@ def warm_start(earlier: SavedModel, card: ModelCard) -> SavedModel | None:
         columns = (*card.preprocessing.columns, *card.edge_preprocessing.columns)
         extras = card.model.degree_features, card.model.node_embedding
         target = card.target and (card.target.kind, card.target.transform)
-        return card.model.scaling, extras, target, [(c.name, c.kind, c.width) for c in columns]
+        return (
+            card.model.scaling,
+            card.preprocessing.damps,
+            extras,
+            target,
+            [(c.name, c.kind, c.width) for c in columns],
+        )
 
-    if reads(old) != reads(card):
+    if reads(old) != reads(card) or _has_stale_curves(old.preprocessing, card.preprocessing):
         return None
     card = card.model_copy(update={"preprocessing": _extended(old.preprocessing, card.preprocessing)})
     then, now = old.target, card.target

@@ -1,0 +1,90 @@
+"""Fits `model.scaling=robust` to a sample of a graph's numbers. docs/features.md gives the rules."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lgcn_dist.graph.manifest import FeatureInfo
+from lgcn_dist.graph.sparse import take_columns, unpack
+from lgcn_dist.ops.rows import Column, Ragged
+from lgcn_dist.tables.features import origins_of
+from lgcn_dist.training.curves import FEW_ROWS, Curve, Distinct
+
+MOST_DAMPED = 5.0  # what 31 times a sparse column's usual number comes to
+
+_NARROW = 32  # a vector up to this wide is taken for a row of a table
+_MOST_PIECES = 32
+_SMALLEST_SPREAD = 1e-30
+
+
+class RobustScaling(NamedTuple):
+    shift: np.ndarray
+    scale: np.ndarray  # 0 for a column that follows a curve
+    curves: list[Curve]
+
+
+def _inverse(spread: np.ndarray) -> np.ndarray:
+    return np.divide(1, spread, out=np.zeros_like(spread), where=spread > _SMALLEST_SPREAD)
+
+
+def _distinct(numbers: np.ndarray, features: FeatureInfo, column: int) -> Distinct:
+    """A column that varies in only a few rows may be constant in the sample. The manifest then stands in."""
+    found = Distinct.of(numbers)
+    if len(found.values) > 1:
+        return found
+    mean, deviation = features.mean[column], features.deviation[column]
+    usual = found.values[0] if len(found.values) else mean
+    if not deviation:
+        return Distinct(np.array([usual]), np.ones(1))
+    # Where a rare value would have to lie, beside the usual one, to give this mean and deviation.
+    distance = mean - usual + deviation**2 / (mean - usual) if mean != usual else deviation
+    return Distinct.of(np.append(np.full(max(1, len(numbers)), usual), usual + distance))
+
+
+def _usual_magnitudes(numbers: Ragged, features: FeatureInfo) -> np.ndarray:
+    """Each column's median non-zero, or the median of the distinct ones where a sentinel is commonest."""
+    columns, values = unpack(numbers.values)
+    magnitudes = np.abs(values).view(np.uint32)  # which sort as the floats do
+    entries = np.sort((columns.astype(np.int64) << 32 | magnitudes)[~np.isnan(values)])
+    usual = np.array(features.largest)
+    for listed in (entries, entries[np.diff(entries, prepend=-1) != 0]):
+        bounds = np.searchsorted(listed >> 32, np.arange(features.width + 1))
+        found = np.flatnonzero(np.diff(bounds))
+        medians = listed[(bounds[found] + bounds[found + 1] - 1) // 2].astype(np.uint32).view(np.float32)
+        usual[found] = np.minimum(usual[found], medians)
+    return usual
+
+
+def _pieces(labels: int, columns: int) -> int:
+    """As with a histogram's bins, the best number grows as the root of the examples that there are."""
+    return min(_MOST_PIECES, int(0.4 * math.sqrt(labels / max(1, columns))))
+
+
+def fit_robust(features: FeatureInfo, numbers: Column, labels: int) -> RobustScaling:
+    """`numbers` are the sample's stored rows. The more training `labels`, the more flags a column gets."""
+    origins, widths = origins_of(features.columns), [column.width for column in features.columns]
+    is_tabular = np.repeat(np.array(widths) <= _NARROW, widths)
+    shift, spread = np.zeros(features.width), np.zeros(features.width)
+    if isinstance(numbers, Ragged):
+        # Zeros must stay zeros, but for the columns that are dense in themselves.
+        nonzeros = np.bincount(unpack(numbers.values)[0], minlength=features.width)
+        is_tabular &= (2 * nonzeros >= len(numbers.offsets)) | (origins != 0)
+        spread = np.where(is_tabular, 0, _usual_magnitudes(numbers, features))
+        columns = np.flatnonzero(is_tabular)
+        matrix = take_columns(numbers, columns, features.width)
+    else:
+        columns, matrix = np.arange(features.width), numbers.astype(np.float32, copy=False)
+
+    curves, pieces = [], _pieces(labels, int(is_tabular.sum()))
+    for column, sample in zip(columns.tolist(), matrix.T, strict=True):
+        found = _distinct(sample, features, column)
+        is_far = found.is_far()
+        is_wild = found.counts[is_far].sum() > FEW_ROWS * found.counts.sum() or found.is_sentinel().any()
+        if len(found.values) > 2 and (is_tabular[column] or is_wild):
+            curves.append(Curve.fit(column, found, origins[column], pieces if is_tabular[column] else 0))
+        elif len(found.values) == 2 and features.sparse:
+            curves.append(Curve.fit(column, found, origins[column], 0))
+        elif len(found.values) > 1:
+            shift[column], spread[column] = found.where(~is_far).mean_and_spread()
+    return RobustScaling(shift + origins * (spread > 0), _inverse(spread), curves)
