@@ -8,14 +8,16 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel
 
+from lgcn_dist.config import IdHash
 from lgcn_dist.config.values import Task
 from lgcn_dist.graph.labels import LabelInfo
 from lgcn_dist.ops.rows import offsets_of
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.commits import MANIFEST, read_manifest
+from lgcn_dist.storage.commits import MANIFEST
+from lgcn_dist.storage.sealed import read_sealed
 from lgcn_dist.tables.features import FeatureColumn
 
-FORMAT = 1
+FORMAT = 2
 TRAINING_EXAMPLES = "train"  # read by position in the training split
 View = Literal["train", "val", "all"]
 """The edges that training may see, those that validation may see, and all."""
@@ -78,6 +80,7 @@ class Manifest(BaseModel):
     views: list[View]
     id_type: str
     graph_id_type: str | None
+    hash_ids_as: IdHash = "auto"
     features: FeatureInfo
     edge_features: FeatureInfo  # the weight, if any, is the last column
     labels: LabelInfo
@@ -140,5 +143,6 @@ class PreparedGraph:
 
     @classmethod
     def find(cls, location: Location) -> Self | None:
-        manifest = read_manifest(location / MANIFEST, FORMAT)
-        return cls(location, Manifest.model_validate(manifest)) if manifest else None
+        way_on = f"Delete {location} to have it prepared again."
+        manifest = read_sealed(location / MANIFEST, Manifest, FORMAT, way_on)
+        return cls(location, manifest) if manifest else None

@@ -159,7 +159,7 @@ class GraphReader:
 
     def keys(self, rows: np.ndarray, name: str = "id") -> np.ndarray:
         """64 bits that are the same for an id in every graph."""
-        return keys_of(read_ids(self.ids(rows, name), name))[:, 0].copy()
+        return keys_of(read_ids(self.ids(rows, name), name), self.manifest.hash_ids_as)[:, 0].copy()
 
     def ids(self, rows: np.ndarray, name: str = "id") -> pa.Array:
         """The user's ids, of nodes or with `graph.id` of graphs, in the type that they came in."""

@@ -41,7 +41,7 @@ class _ShardStart:
 
     def __init__(self, graph: PreparedGraph, index: int) -> None:
         self._graph, self._folder = graph.location, shard_folder(graph.location, index)
-        self._info = graph.manifest.shards[index]
+        self._info, self._hash_ids_as = graph.manifest.shards[index], graph.manifest.hash_ids_as
 
     def array(self, name: str, start: int, stop: int) -> np.ndarray:
         stored, file = self._info.arrays[name], self._folder / name
@@ -75,9 +75,10 @@ class _ShardStart:
             ids = self.column("id", start, min(start + step, self._info.nodes))
             if isinstance(ids, Ragged):
                 buffers = [None, *map(pa.py_buffer, ids)]
-                keys = keys_of(pa.Array.from_buffers(pa.large_binary(), len(ids.offsets) - 1, buffers))
+                typed = pa.Array.from_buffers(pa.large_binary(), len(ids.offsets) - 1, buffers)
             else:
-                keys = keys_of(pa.array(ids))
+                typed = pa.array(ids)
+            keys = keys_of(typed, self._hash_ids_as)
             count = int(np.count_nonzero(keys[:, 0] / 2.0**64 <= share))
             yield start, keys[:count, 0]
             if count < len(keys):

@@ -15,6 +15,7 @@ MOST_DAMPED = 5.0  # what 31 times a sparse column's usual number comes to
 
 _NARROW = 32  # a vector up to this wide is taken for a row of a table
 _MOST_PIECES = 32
+_OTHER_UNITS = 16  # times larger or smaller
 _SMALLEST_SPREAD = 1e-30
 
 
@@ -56,6 +57,17 @@ def _usual_magnitudes(numbers: Ragged, features: FeatureInfo) -> np.ndarray:
     return usual
 
 
+def _sparse_units(numbers: Ragged, features: FeatureInfo, nonzeros: np.ndarray) -> np.ndarray:
+    """The entries of a vector share one unit unless they differ widely, which keeps weights like tf-idf."""
+    units = _usual_magnitudes(numbers, features)
+    bounds = np.cumsum([column.width for column in features.columns])[:-1]
+    for own, counts in zip(np.split(units, bounds), np.split(nonzeros, bounds), strict=True):
+        if counts.any():
+            shared = np.quantile(own, 0.5, weights=counts, method="inverted_cdf")
+            own[(shared < _OTHER_UNITS * own) & (own < _OTHER_UNITS * shared)] = shared
+    return units
+
+
 def _pieces(labels: int, columns: int) -> int:
     """As with a histogram's bins, the best number grows as the root of the examples that there are."""
     return min(_MOST_PIECES, int(0.4 * math.sqrt(labels / max(1, columns))))
@@ -70,7 +82,7 @@ def fit_robust(features: FeatureInfo, numbers: Column, labels: int) -> RobustSca
         # Zeros must stay zeros, but for the columns that are dense in themselves.
         nonzeros = np.bincount(unpack(numbers.values)[0], minlength=features.width)
         is_tabular &= (2 * nonzeros >= len(numbers.offsets)) | (origins != 0)
-        spread = np.where(is_tabular, 0, _usual_magnitudes(numbers, features))
+        spread = np.where(is_tabular, 0, _sparse_units(numbers, features, nonzeros))
         columns = np.flatnonzero(is_tabular)
         matrix = take_columns(numbers, columns, features.width)
     else:

@@ -175,6 +175,7 @@ class Passes:
             views=list(plan.views),
             id_type=schema.nodes.id_type,
             graph_id_type=schema.graphs.id_type if schema.graphs else None,
+            hash_ids_as=plan.data.hash_ids_as,
             features=FeatureInfo(
                 columns=schema.nodes.features,
                 sparse=sparse,

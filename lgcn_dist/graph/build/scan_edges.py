@@ -70,7 +70,7 @@ class _EdgeReader:
 
     def _ends(self, values: pa.Array, name: str) -> _Ends:
         ids = read_ids(values, name)
-        keys = keys_of(ids)
+        keys = keys_of(ids, self._plan.data.hash_ids_as)
         if not self._index:
             return _Ends(ids, keys, np.full(len(ids), UNKNOWN, np.int32))
         ranks = self._index.ranks(keys)

@@ -50,7 +50,7 @@ class RowSpill:
         self, ids: pa.Array, numbers: np.ndarray, columns: Mapping[str, pa.Array], side: int | None = None
     ) -> None:
         """Columns that are not given are null."""
-        schema, nulls, keys = self._schema, pa.nulls(len(ids)), keys_of(ids)
+        schema, nulls, keys = self._schema, pa.nulls(len(ids)), keys_of(ids, self._plan.data.hash_ids_as)
         labels = read_labels(columns.get(schema.label or "", nulls), schema.labels, schema.label or "")
         marks = self._marks_of_graph(columns) if self._graphs else self._marks(keys, labels, columns, side)
         categories = {name: read_categories(columns.get(name, nulls), name) for name in schema.categories}
@@ -87,7 +87,7 @@ class RowSpill:
         assert self._graphs and self._schema.graph_id
         name = self._schema.graph_id
         ids = read_ids(columns[name], name)
-        graphs = self._graphs.ranks(keys_of(ids))
+        graphs = self._graphs.ranks(keys_of(ids, self._plan.data.hash_ids_as))
         refuse_rows(name, "ids of unknown graphs", "Add them to data.graphs.", graphs == UNKNOWN, ids)
         return {"graph": graphs, **{mark: self._graphs.marks(mark)[graphs] for mark in ("split", "side")}}
 
