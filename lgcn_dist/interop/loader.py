@@ -30,6 +30,7 @@ from lgcn_dist.sampling.bfs import bfs
 from lgcn_dist.sampling.schedule import Position, Schedule
 from lgcn_dist.tables.inputs import Inputs
 from lgcn_dist.tables.splits import SPLITS
+from lgcn_dist.tasks.targets import flags_of
 from lgcn_dist.training.encoder import Encoder
 from lgcn_dist.training.model_card import ModelCard
 
@@ -156,9 +157,7 @@ class SubgraphLoader:
     def _labels(self, seeds: np.ndarray) -> Tensor:
         (stored,) = self._graph.read(["label"], seeds)
         if isinstance(stored, Ragged):
-            flags = np.zeros((len(seeds), len(self.classes)), np.float32)
-            flags[stored.row_of_values(), stored.values] = 1
-            return torch.from_numpy(flags)
+            return torch.from_numpy(flags_of(stored, np.arange(len(self.classes)), len(self.classes)))
         return torch.tensor(stored, dtype=torch.float32 if stored.dtype.kind == "f" else torch.int64)
 
 

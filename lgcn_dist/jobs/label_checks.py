@@ -6,7 +6,8 @@ from lgcn_dist.config import Config
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.labels import LabelInfo
 from lgcn_dist.graph.manifest import Manifest
-from lgcn_dist.tables.labels import check_meaning, name_column
+from lgcn_dist.jobs.label_meaning import doubts_about_classes, doubts_about_quantity
+from lgcn_dist.tables.labels import name_column
 
 LabelCheck = Callable[[LabelInfo], None]
 EXAMPLES = {
@@ -27,8 +28,13 @@ def any_labels(labels: LabelInfo) -> None:
 
 def meaning_check(config: Config) -> LabelCheck:
     def check(labels: LabelInfo) -> None:
-        if config.data.target == "auto" and labels.kind == "classes":
-            check_meaning(labels.present("train"), _subject(config))
+        is_declared = config.data.target != "auto"
+        if labels.kind == "regression":
+            doubt = next(doubts_about_quantity(labels, is_declared), None)
+        else:
+            doubt = None if is_declared else next(doubts_about_classes(labels), None)
+        if doubt:
+            raise InputError(f"{_subject(config)} {doubt}")
 
     return check
 
@@ -54,7 +60,10 @@ def training_check(config: Config) -> LabelCheck:
             raise _refuse_training(config, f"only the label {only!r}, and two classes are needed")
         if labels.kind == "multilabel" and not present:
             raise _refuse_training(config, "only empty lists of labels")
-        if config.data.target_transform and labels.least is not None and labels.least < 0:
+        flags = labels.examples["train"] * len(labels.classes)
+        if labels.gaps and sum(present.values()) + sum(labels.gaps["train"]) == flags:
+            raise _refuse_training(config, "no flag that is 0. Null and NaN mean unknown, not no")
+        if config.data.target_transform == "log" and labels.least is not None and labels.least < 0:
             raise InputError(
                 f"{_subject(config)} has negative values, down to {labels.least:g}, which have no logarithm. "
                 "Leave data.target_transform out."

@@ -9,14 +9,15 @@ import pyarrow.compute as pc
 
 from lgcn_dist.config import DataConfig
 from lgcn_dist.config.values import TargetKind
-from lgcn_dist.errors import InputError
+from lgcn_dist.ops.rows import offsets_of
 from lgcn_dist.storage import redact
+from lgcn_dist.tables.label_forms import count_flags, holds_quantity
+from lgcn_dist.tables.label_values import as_numbers, list_items, without_unknown
 from lgcn_dist.tables.problems import BadRows, listing, refuse_rows
 from lgcn_dist.tables.table import Table
 from lgcn_dist.tables.values import (
     Kind,
     common_kind,
-    doubles,
     kind_of,
     names_or_numbers,
     result_type,
@@ -33,12 +34,17 @@ _KINDS: dict[str, tuple[set[Kind], str]] = {
         "data.target=classes takes strings, booleans or whole numbers.",
     ),
     "multilabel": ({"list"}, "data.target=multilabel takes a list of the labels that apply."),
-    "regression": ({"number"}, "Regression takes numbers."),
+    "regression": ({"number", "text"}, "Regression takes numbers."),
 }
 _STORED_TYPES = {"number": pa.int64(), "text": pa.large_string(), "boolean": pa.bool_()}
-_FIRST_ROWS = 1 << 16
-_SHARE_OF_FRACTIONS = 0.1  # fewer look like faults among classes
-_FEWEST_TO_JUDGE = 20
+_LIST_FIX = (
+    "A list holds the labels that apply, or a 0 or 1 for each label. For several quantities, train a model "
+    "on a column for each."
+)
+_FLAGS_FIX = (
+    "Write a flag that is not known as null, or name its value with data.unknown_labels. A list of the "
+    "labels that apply holds each of them once."
+)
 
 
 class LabelSchema(NamedTuple):
@@ -53,98 +59,118 @@ def _class_type(found: Mapping[pa.DataType, Any]) -> str:
     return "string" if kind_of(next(iter(found))) == "text" and "string" not in name else name
 
 
-def _describe_lists(table: Table, name: str, found: Mapping[pa.DataType, Any]) -> LabelSchema:
+def _describe_lists(
+    table: Table, data: DataConfig, found: Mapping[pa.DataType, Any], optional: bool
+) -> LabelSchema:
+    name = data.columns.label
     elements = {kind.value_type: file for kind, file in found.items() if kind.value_type != pa.null()}
     fix = "List the labels that apply, as strings or whole numbers."
-    kind = common_kind(elements, f"{name}[]", {"number", "text", "boolean"}, fix)
-    first = table.head([name], _FIRST_ROWS).columns[name].drop_null()
-    if kind != "text" and len(first):
-        lengths, values = pc.list_value_length(first).unique(), doubles(first.flatten())
-        if len(lengths) == 1 and lengths[0].as_py() > 1 and set(values.unique().to_pylist()) <= {0, 1}:
-            return LabelSchema("multilabel", "int64", lengths[0].as_py())
+    common_kind(elements, f"{name}[]", {"number", "text", "boolean"}, fix)
+    if flags := count_flags(table, name, data.unknown_labels, with_faults=not optional):
+        return LabelSchema("multilabel", "int64", flags)
     return LabelSchema("multilabel", _class_type(elements) if elements else "int64")
 
 
-def _has_fractions(table: Table, name: str) -> bool:
-    first = doubles(table.head([name], _FIRST_ROWS).columns[name]).to_numpy(zero_copy_only=False)
-    first = first[np.isfinite(first)]
-    return bool(np.count_nonzero(first % 1) > _SHARE_OF_FRACTIONS * len(first))
+def _is_quantity(table: Table, data: DataConfig, found: Mapping[pa.DataType, Any]) -> bool:
+    """Text is one only where a word for unknown is all that kept it from being numbers."""
+    may_have_fractions = any(
+        pa.types.is_floating(kind)
+        or pa.types.is_decimal(kind)
+        or (kind_of(kind) == "text" and data.unknown_labels)
+        for kind in found
+    )
+    return may_have_fractions and holds_quantity(table, data.columns.label, data.unknown_labels)
 
 
 def describe_labels(table: Table, data: DataConfig, optional: bool) -> LabelSchema | None:
+    """`optional` is for prediction, which does not use the labels."""
     name, target = data.columns.label, "regression" if data.target_transform else data.target
     if optional and not table.has(name):
         return None
+    if data.unknown_labels:
+        table.accept_names([name])
     found = table.types(name, "label")
     if not (kind := common_kind(found, name, *_KINDS[target])):
         return None
     if kind == "list":
-        return _describe_lists(table, name, found)
-    if target == "regression" or (target == "auto" and kind == "number" and _has_fractions(table, name)):
+        return _describe_lists(table, data, found, optional)
+    if target == "regression" or (target == "auto" and _is_quantity(table, data, found)):
         return LabelSchema("regression", "double")
     return LabelSchema("classes", _class_type(found))
 
 
-def _read_classes(values: pa.Array, type_name: str, column: str) -> pa.Array:
-    return names_or_numbers(values, column, _CLASS_FIX).cast(_STORED_TYPES[kind_of(type_named(type_name))])
+def _read_classes(values: pa.Array, type_name: str, column: str, fix: str) -> pa.Array:
+    return names_or_numbers(values, column, fix).cast(_STORED_TYPES[kind_of(type_named(type_name))])
 
 
-def _read_lists(values: pa.Array, schema: LabelSchema, column: str) -> pa.Array:
-    """Each row's labels, sorted and distinct."""
-    is_null = values.is_null()
-    values = values.cast(pa.large_list(getattr(values.type, "value_type", pa.null())))
-    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-    rows, flat = np.arange(len(values)).repeat(lengths), values.flatten()
+def _read_flags(lists: pa.Array, width: int, column: str, unknown: Sequence[str]) -> pa.Array:
+    lengths, items = list_items(lists)
+    is_listed = np.asarray(lists.is_valid())
+    what, fix = f"lists that are not {width} zeros and ones, as most are,", "Give all rows one form, or null."
+    refuse_rows(column, what, fix, is_listed & (lengths != width))
+    flags = np.full((len(lists), width), np.nan)
+    flags[is_listed] = as_numbers(without_unknown(items, unknown, column), column)[0].reshape(-1, width)
+    is_gap = np.isnan(flags)
+    is_odd = ~is_gap & (flags != 0) & (flags != 1)
+    what, examples = (
+        f"lists of {width} flags with other values than 0 and 1",
+        flags[np.arange(len(flags)), is_odd.argmax(axis=1)],
+    )
+    refuse_rows(column, what, _FLAGS_FIX, is_odd.any(axis=1), pa.array(examples))
+    is_null = is_gap.all(axis=1)
+    # Side by side, the columns stand for the numbers from ~(width - 1) up to width - 1.
+    is_stored = np.hstack([(is_gap & ~is_null[:, None])[:, ::-1], flags == 1])
+    places = (is_stored.nonzero()[1] - width).astype(np.int32)
+    return pa.LargeListArray.from_arrays(offsets_of(is_stored.sum(axis=1)), places, mask=pa.array(is_null))
+
+
+def _read_lists(lists: pa.Array, type_name: str, column: str, unknown: Sequence[str]) -> pa.Array:
+    lengths, items = list_items(lists)
+    rows = np.arange(len(lists)).repeat(lengths)
     try:
-        labels = _read_classes(doubles(flat) if schema.flags else flat, schema.type, column)
+        known = without_unknown(items, unknown, column)
+        labels = _read_classes(known, type_name, column, _LIST_FIX)
     except BadRows as bad:
         bad.rows, bad.values = np.unique(rows[bad.rows]), None
         raise
-    if schema.flags:
-        flags = labels.fill_null(-1).to_numpy()
-        bad_rows = (lengths != schema.flags) & ~np.asarray(is_null)
-        bad_rows[rows[(flags != 0) & (flags != 1)]] = True
-        what = f"lists that are not {schema.flags} zeros and ones, as its first rows are,"
-        refuse_rows(column, what, "Give all rows one form.", bad_rows)
-        rows, labels = rows[flags == 1], pa.array(np.flatnonzero(flags) % schema.flags)
     pairs = pa.table({"row": rows, "label": labels}).drop_null().group_by(["row", "label"]).aggregate([])
     pairs = pairs.sort_by([("row", "ascending"), ("label", "ascending")])
-    offsets = np.searchsorted(pairs["row"].to_numpy(), np.arange(len(values) + 1))
-    return pa.LargeListArray.from_arrays(offsets, pairs["label"].combine_chunks(), mask=is_null)
+    offsets = np.searchsorted(pairs["row"].to_numpy(), np.arange(len(lists) + 1))
+    # A list of nothing but NaN or "unknown" does not say that no label applies. Spark's [null] does.
+    is_gap = (
+        labels.is_null() if pa.types.is_floating(items.type) else pc.and_(known.is_null(), items.is_valid())
+    )
+    has_gap = np.bincount(rows[np.asarray(is_gap)], minlength=len(lists)) > 0
+    is_null = (has_gap & (np.diff(offsets) == 0)) | np.asarray(lists.is_null())
+    return pa.LargeListArray.from_arrays(offsets, pairs["label"].combine_chunks(), mask=pa.array(is_null))
 
 
-def read_labels(values: pa.Array, schema: LabelSchema | None, column: str) -> pa.Array:
-    """Null means unknown."""
-    schema = schema or LabelSchema("classes", "int64")
-    if schema.kind == "multilabel":
-        return _read_lists(values, schema, column)
-    if schema.kind == "classes":
-        return _read_classes(values, schema.type, column)
-    numbers = doubles(values).to_numpy(zero_copy_only=False)
+def _read_quantities(values: pa.Array, column: str) -> pa.Array:
+    numbers, is_word = as_numbers(values, column)
+    fix = "Regression takes numbers. Name the words that mean unknown with data.unknown_labels."
+    refuse_rows(column, "text that is no number", fix, is_word, values)
     refuse_rows(column, "infinite values", "Replace them with null.", np.isinf(numbers))
     return pa.array(numbers, from_pandas=True)
+
+
+def read_labels(
+    values: pa.Array, schema: LabelSchema | None, column: str, unknown: Sequence[str] = ()
+) -> pa.Array:
+    """Returns classes, float64 quantities, or sorted lists of distinct labels. Null means unknown.
+
+    Flags become lists of int32: the place of each 1, and `~place` for each flag that is not known.
+    """
+    schema = schema or LabelSchema("classes", "int64")
+    if schema.flags:
+        return _read_flags(values, schema.flags, column, unknown)
+    if schema.kind == "multilabel":
+        return _read_lists(values, schema.type, column, unknown)
+    values = without_unknown(values, unknown, column)
+    if schema.kind == "classes":
+        return _read_classes(values, schema.type, column, _CLASS_FIX)
+    return _read_quantities(values, column)
 
 
 def name_column(urls: Sequence[str], column: str) -> str:
     """How a message about a whole column begins."""
     return f"{listing([redact(url) for url in urls], 3)}: column '{column}'"
-
-
-def check_meaning(train_counts: Mapping[Any, int], subject: str) -> None:
-    """Refuses whole-number training labels that may not be classes."""
-    if not all(type(label) is int for label in train_counts):
-        return
-    labels = sorted(train_counts)
-    if len(labels) > 2 and labels[0] < 0 <= labels[1]:  # -1 and 1 alone are a common binary label
-        odd = labels[0]
-        raise InputError(
-            f"{subject} has {odd} beside {labels[1]}..{labels[-1]} in {train_counts[odd]:,} training rows. "
-            f"If {odd} means unknown, make it null. If it is a class, set data.target=classes."
-        )
-    rows = sum(train_counts.values())
-    if rows >= _FEWEST_TO_JUDGE and len(train_counts) > rows / 2:
-        raise InputError(
-            f"{subject} has {len(labels):,} distinct numbers in {rows:,} training rows (such as "
-            f"{', '.join(map(str, labels[:5]))}), which looks like a quantity. If it is one, set "
-            "data.target=regression. If they are classes, set data.target=classes."
-        )

@@ -11,10 +11,8 @@ from lgcn_dist.config import ModelConfig
 from lgcn_dist.graph.reader import State
 from lgcn_dist.nn.features import Dropout, Linear, OutputLinear
 from lgcn_dist.ops.rows import Ragged
-from lgcn_dist.tables.splits import SPLITS
-from lgcn_dist.tasks.task import Engine, Inferred, LabelledTask, Seeds, chunks
+from lgcn_dist.tasks.task import Engine, Inferred, LabelledTask, Seeds
 
-_GRAPHS_AT_ONCE = 1 << 12
 _FLOATS_AT_ONCE = 1 << 22
 
 
@@ -76,8 +74,7 @@ class GraphTask(LabelledTask):
     def infer(self, engine: Engine, split: str | None, embeddings: bool) -> Iterator[Inferred]:
         graph, outputs = self._graph, engine.outputs("all", split)
         most_nodes = max(1, _FLOATS_AT_ONCE // outputs.width)
-        for window in chunks(engine.own_rows(self.splits), _GRAPHS_AT_ONCE):
-            window = window[graph.read_array(self.splits, window) == SPLITS.index(split)] if split else window
+        for window in self._own_examples(engine, split):
             offsets, nodes = graph.read_ragged("graph.nodes", window)
             # A group ends once it has `most_nodes`, and a graph with more than that is a group of its own.
             is_last = (np.diff(offsets // most_nodes) > 0)[:-1] | (np.diff(offsets) > most_nodes)[1:]

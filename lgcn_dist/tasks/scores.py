@@ -93,7 +93,9 @@ def label_scores(
     return {**found[threshold], "threshold": threshold, "loss": loss / examples}
 
 
-def error_scores(examples: int, squared: float, absolute: float, moments: np.ndarray, loss: float) -> Scores:
+def error_scores(
+    examples: int, squared: float, absolute: float, moments: np.ndarray, loss: float, **_: Any
+) -> Scores:
     """`moments` are the sums of the labels and of their squares, less any one offset."""
     variation = moments[1] - moments[0] ** 2 / examples
     is_constant = variation <= 1e-12 * moments[1]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
 from lgcn_dist.graph.labels import Label
 from lgcn_dist.ops.rows import Column, Ragged, offsets_of
@@ -129,29 +129,49 @@ class Classes(Target):
         }
 
 
+def flags_of(stored: Ragged, numbers: np.ndarray, width: int) -> np.ndarray:
+    """Returns a row of 0, 1 and NaN for unknown for each list. `numbers` gives each stored label's column."""
+    flags, is_gap = np.zeros((len(stored.offsets) - 1, width), np.float32), stored.values < 0
+    places = np.where(is_gap, ~stored.values, stored.values)
+    flags[stored.row_of_values(), numbers[places]] = np.where(is_gap, np.nan, 1)
+    return flags
+
+
 class MultiLabel(Target):
+    """A flag that is unknown is NaN among the targets, and counts in no loss and no score."""
+
     def _flags(self, stored: Column) -> np.ndarray:
         assert isinstance(stored, Ragged)
-        flags = np.zeros((len(stored.offsets) - 1, len(self._number_of)), bool)
-        flags[stored.row_of_values(), self._numbers[stored.values]] = True
-        return flags
+        return flags_of(stored, self._numbers, len(self._number_of))
 
     def encode(self, stored: Column) -> Tensor:
-        return torch.from_numpy(self._flags(stored)[:, : self._known].astype(np.float32))
+        return torch.from_numpy(np.ascontiguousarray(self._flags(stored)[:, : self._known]))
+
+    def _losses(self, output: Tensor, targets: Tensor) -> Tensor:
+        is_known = ~targets.isnan()
+        return binary_cross_entropy_with_logits(output, targets.nan_to_num(), reduction="none") * is_known
 
     def loss_sum(self, output: Tensor, targets: Tensor) -> Tensor:
-        return binary_cross_entropy_with_logits(output, targets, reduction="sum")
+        return self._losses(output, targets).sum()
+
+    def _votes(self, output: Tensor) -> np.ndarray:
+        """Returns what meets the threshold: the chances, or 1 for the likeliest label and 0 for the rest."""
+        votes = (
+            one_hot(output.argmax(1), self._known).float() if self._card.has_one_each else output.sigmoid()
+        )
+        return votes.numpy()
 
     def constant_output(self, counts: Tensor, examples: int) -> Tensor:
         return (counts / max(1, examples)).logit(1e-6)
 
     def plotted(self, stored: Column, output: Tensor) -> dict[str, np.ndarray]:
-        return {"actual": np.diff(stored[0])}
+        return {"actual": np.count_nonzero(self._flags(stored) == 1, axis=1)}
 
     def _tally(self, stored: Column, output: Tensor) -> Tally:
         actual = self._flags(stored)
-        chances = np.pad(output.sigmoid().numpy(), ((0, 0), (0, actual.shape[1] - self._known)))
-        (rows, labels), width = actual.nonzero(), actual.shape[1]
+        chances = np.pad(self._votes(output), ((0, 0), (0, actual.shape[1] - self._known)))
+        chances[np.isnan(actual)] = 0
+        (rows, labels), width = (actual == 1).nonzero(), actual.shape[1]
         of_actual = chances[rows, labels]
         by_threshold = np.array(
             [
@@ -167,13 +187,13 @@ class MultiLabel(Target):
         sums = {
             "counts": by_threshold[THRESHOLDS.index(own)],
             "by_threshold": by_threshold,
-            "loss": _total(binary_cross_entropy_with_logits(output, self.encode(stored), reduction="none")),
+            "loss": _total(self._losses(output, torch.from_numpy(actual[:, : self._known]))),
         }
         return Tally(partial(label_scores, threshold=own), len(actual), sums)
 
     def columns(self, output: Tensor) -> dict[str, pa.Array]:
         chances = output.sigmoid().numpy()
-        applies = chances > self._card.threshold
+        applies = self._votes(output) > self._card.threshold
         offsets = offsets_of(applies.sum(axis=1)).astype(np.int32)
         labels = self._names.take(applies.nonzero()[1])
         return {"prediction": pa.ListArray.from_arrays(offsets, labels), "probabilities": vectors(chances)}
@@ -182,7 +202,11 @@ class MultiLabel(Target):
 class Regression(Target):
     def encode(self, stored: Column) -> Tensor:
         card, labels = self._card, np.asarray(stored)
-        if card.transform in _LOGARITHMS:
+        if card.most is not None and card.transform == "plain":
+            labels = np.minimum(labels, card.most)
+        if card.transform == "asinh":
+            labels = np.arcsinh((labels - card.origin) / card.knee)
+        elif card.transform in _LOGARITHMS:
             logarithm, _ = _LOGARITHMS[card.transform]
             labels = logarithm(np.where(labels > 0, labels, card.least))
         return torch.from_numpy(((labels - card.shift) / card.scale).astype(np.float32))
@@ -190,10 +214,20 @@ class Regression(Target):
     def corrected(self, output: Tensor) -> Tensor:
         card = self._card
         values = output[:, 0].double() * card.scale + card.shift
+        if card.transform == "asinh":
+            # The inverse grows exponentially, so a small error far out would be a huge one.
+            stretched = values.clamp(-_LARGEST_EXPONENT, _LARGEST_EXPONENT).sinh()
+            return (stretched * card.knee + card.origin).clamp(card.least, card.most)
         if card.transform not in _LOGARITHMS:
             return values
         _, inverse = _LOGARITHMS[card.transform]
         return inverse(values.clamp(max=_LARGEST_EXPONENT))
+
+    def _losses(self, output: Tensor, targets: Tensor) -> Tensor:
+        squares = (output[:, 0] - targets).square()
+        if self._card.transform != "asinh":
+            return squares
+        return 2 * squares / ((1 + squares).sqrt() + 1)  # pseudo-Huber: the square near 0, and linear far out
 
     def constant_output(self, counts: Tensor, examples: int) -> Tensor:
         return torch.zeros(1)
@@ -202,17 +236,21 @@ class Regression(Target):
         return {"actual": np.asarray(stored), "predicted": self.corrected(output).numpy()}
 
     def loss_sum(self, output: Tensor, targets: Tensor) -> Tensor:
-        return (output[:, 0] - targets).square().sum()
+        return self._losses(output, targets).sum()
 
     def _tally(self, stored: Column, output: Tensor) -> Tally:
         errors = self.corrected(output).numpy() - stored
         # Without a typical label taken off, the squares of large ones would drown their variation.
         centred = stored - self.corrected(torch.zeros(1, 1)).numpy()
+        encoded = self.encode(stored)
+        exact = encoded.double()
         sums = {
             "squared": errors @ errors,
             "absolute": np.abs(errors).sum(),
             "moments": np.array([centred.sum(), centred @ centred]),
-            "loss": _total((output[:, 0] - self.encode(stored)).square()),
+            # From these follow the errors of a constant answer on the same examples.
+            "constant": np.array([np.abs(centred).sum(), float(exact.sum()), float(exact @ exact)]),
+            "loss": _total(self._losses(output, encoded)),
         }
         return Tally(error_scores, len(errors), sums)
 

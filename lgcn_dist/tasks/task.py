@@ -14,6 +14,7 @@ from lgcn_dist.graph.manifest import TRAINING_EXAMPLES, View
 from lgcn_dist.graph.reader import GraphReader, State
 from lgcn_dist.ops.rows import Column
 from lgcn_dist.tables.predictions import Request, vectors
+from lgcn_dist.tables.splits import SPLITS
 from lgcn_dist.tasks.scores import Tally, require_finite
 from lgcn_dist.tasks.targets import Target
 
@@ -21,6 +22,7 @@ Filter = Callable[[np.ndarray], np.ndarray] | None
 """Takes the keys of examples, and marks those to be scored."""
 
 NO_ROWS = np.empty(0, np.int32)
+_EXAMPLES_AT_ONCE = 1 << 12
 
 
 class Hidden(NamedTuple):
@@ -128,8 +130,21 @@ class LabelledTask(Task):
     def _ids(self, rows: np.ndarray) -> dict[str, pa.Array]: ...
 
     def tallies(self, engine: Engine, split: str, fresh: Filter) -> Iterator[Tally]:
+        return self._tallies(self.infer(engine, split, False), fresh)
+
+    def constant_tallies(self, engine: Engine, split: str, fresh: Filter) -> Iterator[Tally]:
+        """Yields what `tallies` would for the constant answer. No network is run."""
+        output, windows = self.constant_output(), self._own_examples(engine, split)
+        return self._tallies((Inferred(rows, output.expand(len(rows), -1), None) for rows in windows), fresh)
+
+    def _own_examples(self, engine: Engine, split: str | None) -> Iterator[np.ndarray]:
+        """Yields this worker's examples of a split, or all of them, a few thousand at a time."""
+        for rows in chunks(engine.own_rows(self.splits), _EXAMPLES_AT_ONCE):
+            yield rows[self._graph.read_array(self.splits, rows) == SPLITS.index(split)] if split else rows
+
+    def _tallies(self, inferred: Iterator[Inferred], fresh: Filter) -> Iterator[Tally]:
         yield self.target.tally(self.labels_of(NO_ROWS), self.target.no_output())
-        for rows, output, _ in self.infer(engine, split, False):
+        for rows, output, _ in inferred:
             kept = fresh(self.keys(rows)) if fresh else np.ones(len(rows), bool)
             yield self.target.tally(self.labels_of(rows[kept]), output[kept])
 

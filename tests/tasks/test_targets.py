@@ -123,7 +123,7 @@ def test_lists_of_flags_and_of_labels_in_any_order_mean_the_same(tmp_path):
         (np.linspace(-1, 1, 300), "data.target_transform=log", "negative values"),
         (np.r_[np.inf, np.linspace(0, 1, 299)], "seed=0", "infinite values in 1 row"),
         (np.arange(300), "seed=0", "data.target=regression"),
-        (["a", "b"] * 150, "data.target=regression", "Regression takes numbers"),
+        (["a", "b"] * 150, "data.target=regression", "text that is no number in 300 rows"),
         ([0, 1] * 150, "data.target=multilabel", "takes a list"),
         ([[0.5, 0.25]] * 300, "seed=0", "fractions"),
         ([[]] * 300, "seed=0", "only empty lists"),
