@@ -95,21 +95,26 @@ def __getattr__(name: str) -> Any:
 
 
 def _settings(
-    *sources: Source, keep: bool = False, run: _Path | None = None
+    *sources: Source, keep: bool = False, run: _Path | None = None, kind: str | None = None
 ) -> AbstractContextManager[dict[str, Any]]:
+    """`kind` is what the command makes of `output`, if it writes more than graphs there."""
     from lgcn_dist.interop.in_memory import as_files
+    from lgcn_dist.jobs.outputs import check_places
 
-    return as_files(sources, keep=keep, run=None if run is None else os.fspath(run))
+    url = None if run is None else os.fspath(run)
+    return as_files(sources, keep=keep, run=url, check=lambda config: check_places(config, kind))
 
 
 @contextmanager
-def _config(*sources: Source, keep: bool = False, reports: bool = False) -> Iterator[Config]:
+def _config(
+    *sources: Source, keep: bool = False, reports: bool = False, kind: str | None = None
+) -> Iterator[Config]:
     from lgcn_dist.config import load_config
     from lgcn_dist.jobs.refused_settings import reporting_bad_settings
 
     with ExitStack() as stack:
         with reporting_bad_settings(sources if reports else ()):
-            config = load_config(stack.enter_context(_settings(*sources, keep=keep)))
+            config = load_config(stack.enter_context(_settings(*sources, keep=keep, kind=kind)))
         yield config
 
 
@@ -145,7 +150,7 @@ def inspect(*sources: Source, **settings: Any) -> InspectResult:
 
 def train(*sources: Source, **settings: Any) -> TrainResult:
     """Prepares if needed, trains and evaluates. Goes on with the run that `output` holds, if any."""
-    with _config(*sources, settings, keep=True, reports=True) as config:
+    with _config(*sources, settings, keep=True, reports=True, kind="run folder") as config:
         from lgcn_dist.jobs import train
 
         return train.train(config)
@@ -153,7 +158,7 @@ def train(*sources: Source, **settings: Any) -> TrainResult:
 
 def tune(*sources: Source, **settings: Any) -> TuneResult:
     """Searches settings on validation, and writes the best as `best.yaml` in `output`."""
-    with _config(*sources, settings, keep=True) as config:
+    with _config(*sources, settings, keep=True, kind="search") as config:
         from lgcn_dist.jobs.tuning import tune
 
         return tune.tune(config)
@@ -161,7 +166,7 @@ def tune(*sources: Source, **settings: Any) -> TuneResult:
 
 def retrain(*sources: Source, **settings: Any) -> RetrainResult:
     """One round of scheduled retraining into the model folder `output`."""
-    with _config(*sources, settings, reports=True) as config:
+    with _config(*sources, settings, reports=True, kind="model folder") as config:
         from lgcn_dist.jobs.retraining import retrain
 
         return retrain.retrain(config)

@@ -3,7 +3,7 @@
 import os
 import sys
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ from lgcn_dist.storage.location import Location
 from lgcn_dist.storage.scratch import locked
 
 _TABLES = ("data.nodes", "data.edges", "data.graphs")
+_ABOUT_PLACES = ("output", "task", "data.")
 _GROUP_BYTES = 64 << 20
 
 
@@ -50,6 +51,7 @@ def _of_pyg(source: Any, plain: dict[str, Any], run: str | None) -> tuple[dict[s
             f"data is a {type(source).__name__}. Give a PyG Data, or data={{'nodes': ..., 'edges': ...}}."
         )
     from lgcn_dist.interop.pyg_tables import PygTables
+    from lgcn_dist.tables.named_columns import uses_weights
 
     graph = PygTables(source)
     implied = {f"data.columns.{role}": name for role, name in Columns().model_dump().items()}
@@ -60,6 +62,8 @@ def _of_pyg(source: Any, plain: dict[str, Any], run: str | None) -> tuple[dict[s
         trained = _config_of({}, run).data.columns.model_dump()
         implied |= {f"data.columns.{role}": name for role, name in trained.items() if not name}
     config = _config_of(implied | plain, run)
+    if run is None and not uses_weights(config.model):
+        implied["data.columns.weight"] = None
     tables = graph.tables(config.task, config.data.directed)
     return {f"data.{name}": table for name, table in tables.items()}, implied
 
@@ -94,14 +98,19 @@ def _write_once(file: Location, content: bytes) -> bool:
 
 
 @contextmanager
-def as_files(sources: Sequence[Source], *, keep: bool, run: str | None = None) -> Iterator[dict[str, Any]]:
+def as_files(
+    sources: Sequence[Source], *, keep: bool, run: str | None, check: Callable[[Config], None]
+) -> Iterator[dict[str, Any]]:
     """The settings, with a file in the graphs' store for each table in memory.
 
     Files to `keep` are named by their content, so that a run's config stays valid and nothing is written
-    twice. `run` is the trained run whose settings and store apply.
+    twice. `run` is the trained run whose settings and store apply. `check` may refuse the settings before
+    anything is written.
     """
     plain, held = _split_off(sources)
     if not held:
+        if run is None or "data.store" in plain:  # a run's own store has been checked
+            check(_config_of({k: v for k, v in plain.items() if k.startswith(_ABOUT_PLACES)}, run))
         yield plain
         return
     from lgcn_dist.jobs.prepare import store_url
@@ -110,7 +119,7 @@ def as_files(sources: Sequence[Source], *, keep: bool, run: str | None = None) -
         tables, implied = _of_pyg(held.pop("data"), plain, run)
         held = {key: table for key, table in tables.items() if key not in plain} | held
         plain = implied | plain
-    config = _config_of(plain, run)
+    check(config := _config_of(plain, run))
     folder = f"{store_url(config)}/_tables"
     Location.of(folder).require_folder("data.store" if config.data.store else "output")
     written = []

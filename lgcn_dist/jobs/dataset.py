@@ -1,7 +1,7 @@
 """`dataset`: writes a generated or public data set as Parquet tables."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypedDict
 
@@ -13,6 +13,8 @@ from lgcn_dist.datasets.public import PUBLIC, load_public
 from lgcn_dist.datasets.synthetic import SyntheticGraph
 from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
+from lgcn_dist.storage.location import draft_prefix
+from lgcn_dist.storage.ownership import some_of, strangers_in
 
 NAMES = ("synthetic", *PUBLIC, *OGB)
 _MARK = b"lgcn_dist.dataset"
@@ -23,30 +25,39 @@ class DatasetResult(TypedDict):
     edges: str
 
 
-def _check_replaceable(file: Location) -> None:
-    if file.exists():
-        try:
-            with file.open() as content:
-                is_ours = _MARK in (pq.read_schema(content).metadata or {})
-        except (pa.ArrowInvalid, OSError):
-            is_ours = False
-        if not is_ours:
+def _is_ours(file: Location) -> bool:
+    try:
+        with file.open() as content:
+            return _MARK in (pq.read_schema(content).metadata or {})
+    except (pa.ArrowInvalid, OSError):
+        return False
+
+
+def _check_folder(folder: Location, files: Sequence[Location], raw: str | None) -> None:
+    """Refuses a folder with a user's files, unless an earlier call has written its tables there."""
+    folder.require_folder("DIR")
+    present = [file for file in files if file.exists()]
+    for file in present:
+        if not _is_ours(file):
             raise InputError(f"{file} already exists. Remove it, or choose another folder.")
+    strangers = strangers_in(folder, lambda name: raw and (folder / name).contains(Location.of(raw)))
+    if strangers and not present:
+        raise InputError(
+            f"DIR: {folder} holds {some_of(strangers)}. "
+            f"Choose a new or empty folder, such as {folder / 'new'}."
+        )
 
 
 def _write(file: Location, batches: Iterable[pa.RecordBatch]) -> None:
     first = next(batches := iter(batches))
     schema = first.schema.with_metadata({_MARK: b""})
-    try:
-        with (
-            file.open("wb") as output,
-            pq.ParquetWriter(output, schema, use_dictionary=["label", "split"]) as writer,
-        ):
-            for batch in itertools.chain([first], batches):
-                writer.write_batch(batch)
-    except BaseException:
-        file.remove()  # closing the writer has made a part of the table look whole
-        raise
+    with (
+        file.plain_errors(),
+        file.open("wb") as output,
+        pq.ParquetWriter(output, schema, use_dictionary=["label", "split"]) as writer,
+    ):
+        for batch in itertools.chain([first], batches):
+            writer.write_batch(batch)
 
 
 @contextmanager
@@ -67,13 +78,17 @@ def dataset(name: str, folder: str, raw: str | None = None, **sizes: int) -> Dat
     if sizes and name != "synthetic":
         raise InputError(f"--{next(iter(sizes))} is only for the synthetic data set.")
     location = Location.of(folder)
-    location.require_folder("DIR")
     files = location / "nodes.parquet", location / "edges.parquet"
-    for file in files:
-        _check_replaceable(file)
-    with _tables(name, raw, sizes) as tables:
-        for file in files:
-            file.remove()  # so that new nodes never lie beside old edges
-        for file, batches in zip(files, tables, strict=True):
-            _write(file, batches)
+    _check_folder(location, files, raw)
+    drafts = [location / f"{draft_prefix(file.name)}lgcn_dist" for file in files]
+    try:
+        with _tables(name, raw, sizes) as tables:
+            for draft, batches in zip(drafts, tables, strict=True):
+                _write(draft, batches)
+        files[-1].remove()  # so that new nodes never lie beside old edges
+        for draft, file in zip(drafts, files, strict=True):
+            draft.move_to(file)
+    finally:
+        for draft in drafts:
+            draft.remove()
     return DatasetResult(nodes=str(files[0]), edges=str(files[1]))

@@ -2,8 +2,9 @@
 
 from lgcn_dist.config import load_config
 from lgcn_dist.jobs.dataset import dataset
+from lgcn_dist.jobs.outputs import check_places
 from lgcn_dist.jobs.predict import predict
-from lgcn_dist.jobs.run_folder import TrainResult
+from lgcn_dist.jobs.run_folder import RunFolder, TrainResult
 from lgcn_dist.jobs.train import train
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.placement import open_cluster
@@ -19,9 +20,12 @@ class DemoResult(TrainResult):
 
 def demo(output: str) -> DemoResult:
     folder = Location.of(output)
-    log.info("Generating a graph in %s", folder / "data")
-    tables = dataset("synthetic", str(folder / "data"))
+    tables = {name: str(folder / "data" / f"{name}.parquet") for name in ("nodes", "edges")}
     config = load_config({"output": output, "data": tables, "cluster": _CLUSTER}, _SETTINGS)
+    check_places(config, "run folder")
+    RunFolder(output).check_usable()
+    log.info("Generating a graph in %s", folder / "data")
+    dataset("synthetic", str(folder / "data"))
     with open_cluster(config.cluster):  # one Ray serves both jobs
         result = train(config)
         predicted = predict(output, [{"cluster": _CLUSTER}], str(folder / "predictions"))

@@ -8,6 +8,7 @@ from lgcn_dist.config.values import absolute
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.labels import Label
 from lgcn_dist.graph.manifest import PreparedGraph
+from lgcn_dist.jobs.outputs import tables_of
 from lgcn_dist.jobs.saved_run import SavedRun, on_the_newest_model
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.team import Team
@@ -62,27 +63,37 @@ def predict(
     job = checksum(f"{run.model.version} {run.fingerprint} {asked}")[:12]
     folder = PredictionFolder(Location.of(output), job)
     precious = run.sources + (request.pairs.locations if request.pairs else [])
-    folder.check(overwrite, precious)
+    tables = tables_of(run.config) + ([absolute(pairs)] if pairs else [])
+    folder.check(overwrite, precious, tables)
+    draft: PredictionFolder | None = None
 
     def write_parts(team: Team, graph: PreparedGraph) -> int:
+        nonlocal draft
         nodes = graph.manifest.nodes
         log.info("Predicting on %s nodes", f"{nodes:,}")
         if request.top_k:
             log.info("The top %d are exact, so all %s pairs are scored", request.top_k, f"{nodes**2:,}")
         if request.pairs and not sum(team.each("count_pairs", request.pairs)):
             raise InputError("--pairs has no pair of known nodes.")
-        # Only now that the input has proved good are older predictions given up.
-        folder.check(overwrite, precious)
-        folder.clear()
-        return sum(team.each("predict", folder, request))
+        folder.check(overwrite, precious, tables)  # preparing may have taken hours
+        if draft:
+            folder.discard(draft)  # of the workers that were lost
+        draft = folder.begin()
+        return sum(team.each("predict", draft, request))
 
-    rows = run.perform(write_parts)
-    result = PredictResult(
-        output=str(folder.location),
-        model_version=run.version,
-        input_fingerprint=run.fingerprint,
-        classes=run.model.card.classes,
-        rows=rows,
-    )
-    folder.commit(result)
+    try:
+        result = PredictResult(
+            output=str(folder.location),
+            model_version=run.version,
+            input_fingerprint=run.fingerprint,
+            classes=run.model.card.classes,
+            rows=run.perform(write_parts),
+        )
+        assert draft is not None
+        draft.seal(result)
+    except BaseException:
+        if draft:
+            folder.discard(draft)
+        raise
+    folder.take_over(draft)
     return result

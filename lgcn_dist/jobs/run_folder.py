@@ -16,6 +16,7 @@ from lgcn_dist.progress import log
 from lgcn_dist.storage import Location, redact
 from lgcn_dist.storage.claims import CLAIMS, Claim
 from lgcn_dist.storage.location import DISK_IS_FULL, as_json
+from lgcn_dist.storage.ownership import unclaimed, was_claimed
 from lgcn_dist.storage.redaction import without_secrets
 from lgcn_dist.storage.sealed import Damaged, read_sealed, sealed
 from lgcn_dist.tasks.scores import Scores
@@ -132,12 +133,16 @@ class RunFolder:
     def check_usable(self) -> None:
         self.location.require_folder("output")
         files = self.metrics, self.result, self._record, self._config, self._status
-        own = {place.name for place in (self.checkpoints, self.model, *files)}
+        own = {CLAIMS, *(place.name for place in (self.checkpoints, self.model, *files))}
         present = set(self.location.names())
-        if "models.json" in present:
-            raise InputError(f"output: {self.location} is a model folder. Use `retrain`, or another folder.")
-        clashes = present & own
-        if clashes and CLAIMS not in present and self.record() is None:
+        if self._record.name not in present:
+            if "models.json" in present:
+                raise InputError(
+                    f"output: {self.location} is a model folder. Use `retrain`, or another folder."
+                )
+            if "tuning.json" in present:
+                raise InputError(f"output: {self.location} holds a search. Use `tune`, or another folder.")
+        if (clashes := unclaimed(self.location, own)) and self.record() is None:
             raise InputError(
                 f"output: {self.location} is not a run folder, and a run would overwrite its "
                 f"{', '.join(sorted(clashes))}. Choose another folder."
@@ -216,7 +221,7 @@ class RunFolder:
         claim.write_json(self._status, _status("done"))
 
     def has_status(self) -> bool:
-        return self._status.exists() and (self.location / CLAIMS).exists()
+        return self._status.exists() and was_claimed(self.location)
 
     def report_if_idle(self, error: Exception | None) -> None:
         """The status of a call that ended before it took the claim. A folder in use is left alone."""

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from pydantic import BaseModel
 
@@ -16,11 +15,6 @@ from lgcn_dist.storage.sealed import Damaged, read_sealed, sealed
 
 MANIFEST = "manifest.json"
 _ENTRY_NAME = re.compile(r"\d{6}-\d{6}")
-
-
-def read_manifest(location: Location, format_version: int) -> dict[str, Any] | None:
-    """None if nothing was committed there."""
-    return read_sealed(location, dict, format_version)
 
 
 class _Listing(BaseModel):

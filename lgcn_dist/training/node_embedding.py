@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from lgcn_dist.errors import LgcnError
+from lgcn_dist.errors import InputError
 from lgcn_dist.graph.reader import GraphReader
 from lgcn_dist.ops.jit import FloatRows, Floats, Int64s, Out, UInt64s, kernel
 from lgcn_dist.ops.random import random_bits
@@ -58,7 +58,7 @@ class NodeEmbedding:
     def __init__(self, graph: GraphReader, seat: Seat, width: int) -> None:
         self._seat, self._scratch, self._own = seat, graph.scratch, seat.share_of(graph.host_nodes)
         if 4 * width * len(self._own) > seat.memory // 2:
-            raise LgcnError(
+            raise InputError(
                 f"The learned vectors of a worker's {len(self._own):,} nodes take over half its "
                 f"{seat.memory / 1e9:.1f} GB. Lower model.node_embedding, or use more hosts."
             )

@@ -1,16 +1,27 @@
+import errno
 import json
 import os
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import lgcn_dist
 from lgcn_dist import InputError
 from lgcn_dist.jobs.saved_run import SavedRun
+from lgcn_dist.storage import Location
 from lgcn_dist.tables import predictions
 from lgcn_dist.training import inference
-from tests.graphs import make_tables, matrix_of, read_predictions, snapshot, write_tables
+from tests.graphs import (
+    make_tables,
+    matrix_of,
+    read_predictions,
+    snapshot,
+    vector_column,
+    with_column,
+    write_tables,
+)
 
 
 @pytest.fixture(scope="module")
@@ -82,15 +93,67 @@ def test_vectors_that_are_pruned_meanwhile_give_way_to_a_newer_model(small_data,
     assert len(read_predictions(tmp_path / "out")) == 300
 
 
-def test_a_folder_with_anything_else_needs_overwrite(run, tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match=r"notes\.txt.*--overwrite"):
-        lgcn_dist.predict(run, output=tmp_path)
-    assert os.listdir(tmp_path) == ["notes.txt"]
-    lgcn_dist.predict(run, output=tmp_path, overwrite=True)
-    assert len(read_predictions(tmp_path)) == 300
-    with pytest.raises(InputError, match="--overwrite"):
+def test_overwrite_replaces_other_predictions_and_nothing_else(run, tmp_path):
+    lgcn_dist.predict(run, output=tmp_path)
+    with pytest.raises(InputError, match=r"other predictions.*--overwrite"):
         lgcn_dist.predict(run, output=tmp_path, embeddings=True)
+    lgcn_dist.predict(run, output=tmp_path, embeddings=True, overwrite=True)
+    assert read_predictions(tmp_path)["embedding"].length() == 300 and len(os.listdir(tmp_path)) == 3
+    (tmp_path / "notes.txt").write_text("mine")
+    before = snapshot(tmp_path)
+    with pytest.raises(InputError, match=r"holds notes\.txt"):
+        lgcn_dist.predict(run, output=tmp_path, overwrite=True)
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("full_at", [".parquet", "_manifest.json", "_SUCCESS"])
+def test_a_full_disk_leaves_older_predictions_alone(run, tmp_path, monkeypatch, full_at):
+    lgcn_dist.predict(run, output=tmp_path)
+    before, real_open = snapshot(tmp_path), Location.open
+
+    def open_on_a_full_disk(file, mode="rb", **options):
+        if mode == "wb" and full_at in file.name:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real_open(file, mode, **options)
+
+    monkeypatch.setattr(Location, "open", open_on_a_full_disk)
+    with pytest.raises(OSError, match="the disk is full"):
+        lgcn_dist.predict(run, output=tmp_path, embeddings=True, overwrite=True)
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("link", [False, True])
+def test_overwrite_keeps_predictions_that_are_the_input(run, small_data, tmp_path, link):
+    out = tmp_path / "out"
+    lgcn_dist.predict(run, output=out)
+    (part,) = out.glob("part-*")
+    shutil.copy(small_data["data.nodes"], part)
+    (tmp_path / "nodes").mkdir()
+    (tmp_path / "nodes" / "a.parquet").symlink_to(part)
+    before, nodes = snapshot(out), tmp_path / ("nodes" if link else "ou*/part-*")
+    with pytest.raises(InputError, match="overlaps the table"):
+        lgcn_dist.predict(run, f"data.nodes={nodes}", output=out, embeddings=True, overwrite=True)
+    assert snapshot(out) == before
+
+
+@pytest.mark.parametrize("scores", [[0.5, np.nan, 1.0], [[0.5], [1.0, np.inf], []]])
+def test_predictions_that_are_not_finite_are_refused(tmp_path, scores):
+    batch = pa.record_batch({"id": ["a", "b", "c"], "scores": scores})
+    with pytest.raises(InputError, match=r"'scores' is NaN or infinite in at least 1 .* id is \['b'\]"):
+        predictions.PredictionFolder(Location.of(tmp_path), "0" * 12).write_parts(0, [batch])
+
+
+def test_a_huge_feature_gives_finite_predictions_or_none(run, tmp_path):
+    nodes, edges = make_tables()
+    x = matrix_of(nodes["features"])
+    x[7] = 3e38
+    tables = write_tables(tmp_path, with_column(nodes, "features", vector_column(x)), edges)
+    try:
+        lgcn_dist.predict(run, tables, "data.allow_shift=true", output=tmp_path / "out")
+    except lgcn_dist.LgcnError as error:
+        assert "NaN or infinite" in str(error) and not snapshot(tmp_path / "out")
+    else:
+        assert np.isfinite(matrix_of(read_predictions(tmp_path / "out")["probabilities"])).all()
 
 
 def test_overwrite_never_deletes_the_run_or_the_input(run, small_data):

@@ -9,6 +9,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pydantic import BaseModel
+
 from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.jobs.retraining.records import Record, State, Version
 from lgcn_dist.progress import log
@@ -24,6 +26,12 @@ _RESTORE_VERSION = "Restore it from a copy, or use `rollback` if that version is
 _RUN_RECORD = "run.json"
 _RECORD_NAME = re.compile(r"\d{6,}\.json")
 _WORK_NAME = re.compile(r"(\d{6,})-(\d{6,}|[0-9a-f]{16})")
+
+
+class _Marker(BaseModel, extra="forbid"):
+    """The content of models.json. With any other field, the file is somebody else's."""
+
+    format: int
 
 
 class Head(NamedTuple):
@@ -57,14 +65,21 @@ class ModelFolder:
 
     def exists(self) -> bool:
         way_on = "Restore it from a copy, or from any other model folder."
-        return read_sealed(self._marker, dict, FORMAT, way_on) is not None
+        return read_sealed(self._marker, _Marker, FORMAT, way_on) is not None
 
     def create(self) -> None:
         self.location.require_folder("output")
         present = set(self.location.names())
         if self.exists():
             return
-        taken = {_RUN_RECORD, "status.json", self._marker.name, CLAIMS, *(part.name for part in self.parts)}
+        taken = {
+            _RUN_RECORD,
+            "tuning.json",
+            "status.json",
+            self._marker.name,
+            CLAIMS,
+            *(part.name for part in self.parts),
+        }
         if clashes := present & taken:
             raise InputError(
                 f"output: {self.location} is not a model folder, and holds {', '.join(sorted(clashes))}. "

@@ -7,7 +7,8 @@ from lgcn_dist.config.loading import as_yaml
 from lgcn_dist.errors import InputError
 from lgcn_dist.jobs.tuning.records import Study
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.claims import Claim
+from lgcn_dist.storage.claims import CLAIMS, Claim
+from lgcn_dist.storage.ownership import unclaimed
 from lgcn_dist.storage.redaction import without_secrets
 from lgcn_dist.storage.sealed import read_sealed, sealed
 
@@ -24,6 +25,7 @@ class TuningFolder:
         self.location.require_folder("output")
         own = {self.best.name, self._study.name, self._trials.name}
         clashes = (own | {"run.json", "models.json"}).intersection(self.location.names())
+        clashes |= unclaimed(self.location, {CLAIMS, "status.json"})
         if clashes and self.study() is None:
             raise InputError(
                 f"output: {self.location} holds {', '.join(sorted(clashes))}, and no search to go on with. "

@@ -1,6 +1,7 @@
 """One trial: an ordinary run for each seed, which never scores the test split."""
 
 import math
+import re
 import statistics
 import time
 from functools import partial
@@ -8,13 +9,17 @@ from typing import Any
 
 from lgcn_dist.config import Config, load_config
 from lgcn_dist.config.loading import flatten
-from lgcn_dist.errors import Diverged, LgcnError, TryLater
+from lgcn_dist.errors import Diverged, InputError
 from lgcn_dist.jobs.run_folder import RunFolder, TrainResult
 from lgcn_dist.jobs.train import train
 from lgcn_dist.jobs.tuning.folder import TuningFolder
 from lgcn_dist.jobs.tuning.records import Study, Trial
 from lgcn_dist.jobs.tuning.search import Pruned, prune_if_poor
 from lgcn_dist.jobs.tuning.space import Space
+from lgcn_dist.storage.sealed import Damaged
+
+_SHORT_OF_MEMORY = re.compile("out of memory|low on memory")  # in torch's words, and in Ray's
+_ABOUT_CLUSTER_OR_TABLES = re.compile(r"\bcluster\.[a-z_]+=|^data\.\w+: ")  # which no trial chooses
 
 
 def with_settings(config: Config, *changes: dict[str, Any]) -> Config:
@@ -23,10 +28,14 @@ def with_settings(config: Config, *changes: dict[str, Any]) -> Config:
 
 
 def _is_own_fault(error: Exception, number: int) -> bool:
-    """Whether other settings may do better. What else stops the first trial would stop them all."""
-    if isinstance(error, Diverged | MemoryError) or "out of memory" in str(error):
+    """Whether other settings may do better. Any other error ends the search, which can then go on later.
+
+    What refuses the first trial would refuse them all.
+    """
+    if isinstance(error, Diverged | MemoryError) or _SHORT_OF_MEMORY.search(str(error)):
         return True
-    return number > 0 and isinstance(error, LgcnError) and not isinstance(error, TryLater)
+    is_refusal = isinstance(error, InputError) and not isinstance(error, Damaged)
+    return number > 0 and is_refusal and not _ABOUT_CLUSTER_OR_TABLES.search(str(error))
 
 
 def _gains(run: RunFolder, study: Study) -> dict[int, float]:

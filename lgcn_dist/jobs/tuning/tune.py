@@ -41,8 +41,9 @@ def tune(config: Config) -> TuneResult:
     folder.check_usable()
     require_trackers(config.track)
     check_placement(config.cluster)
-    inputs = Inputs(config)
-    if (earlier := folder.study()) and earlier.trials:
+    earlier = folder.study()
+    inputs = Inputs(config, run=(config, earlier.fingerprint) if earlier and earlier.trials else None)
+    if earlier and earlier.trials:
         config = with_settings(config, earlier.inherited_by(config))
     new = Study(fingerprint=inputs.fingerprint, settings=binding_settings(config), space=space)
     config = with_settings(config, {"data.store": store_url(config)})
