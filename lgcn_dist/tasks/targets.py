@@ -243,13 +243,14 @@ class Regression(Target):
         # Without a typical label taken off, the squares of large ones would drown their variation.
         centred = stored - self.corrected(torch.zeros(1, 1)).numpy()
         encoded = self.encode(stored)
-        exact = encoded.double()
         sums = {
             "squared": errors @ errors,
             "absolute": np.abs(errors).sum(),
             "moments": np.array([centred.sum(), centred @ centred]),
-            # From these follow the errors of a constant answer on the same examples.
-            "constant": np.array([np.abs(centred).sum(), float(exact.sum()), float(exact @ exact)]),
+            # The absolute error and the loss of a constant answer on the same examples.
+            "constant": np.array(
+                [np.abs(centred).sum(), _total(self._losses(torch.zeros_like(output), encoded))]
+            ),
             "loss": _total(self._losses(output, encoded)),
         }
         return Tally(error_scores, len(errors), sums)

@@ -130,23 +130,15 @@ class LabelledTask(Task):
     def _ids(self, rows: np.ndarray) -> dict[str, pa.Array]: ...
 
     def tallies(self, engine: Engine, split: str, fresh: Filter) -> Iterator[Tally]:
-        return self._tallies(self.infer(engine, split, False), fresh)
-
-    def constant_tallies(self, engine: Engine, split: str, fresh: Filter) -> Iterator[Tally]:
-        """Yields what `tallies` would for the constant answer. No network is run."""
-        output, windows = self.constant_output(), self._own_examples(engine, split)
-        return self._tallies((Inferred(rows, output.expand(len(rows), -1), None) for rows in windows), fresh)
+        yield self.target.tally(self.labels_of(NO_ROWS), self.target.no_output())
+        for rows, output, _ in self.infer(engine, split, False):
+            kept = fresh(self.keys(rows)) if fresh else np.ones(len(rows), bool)
+            yield self.target.tally(self.labels_of(rows[kept]), output[kept])
 
     def _own_examples(self, engine: Engine, split: str | None) -> Iterator[np.ndarray]:
         """Yields this worker's examples of a split, or all of them, a few thousand at a time."""
         for rows in chunks(engine.own_rows(self.splits), _EXAMPLES_AT_ONCE):
             yield rows[self._graph.read_array(self.splits, rows) == SPLITS.index(split)] if split else rows
-
-    def _tallies(self, inferred: Iterator[Inferred], fresh: Filter) -> Iterator[Tally]:
-        yield self.target.tally(self.labels_of(NO_ROWS), self.target.no_output())
-        for rows, output, _ in inferred:
-            kept = fresh(self.keys(rows)) if fresh else np.ones(len(rows), bool)
-            yield self.target.tally(self.labels_of(rows[kept]), output[kept])
 
     def predictions(self, engine: Engine, request: Request) -> Iterator[pa.RecordBatch]:
         for rows, output, embedding in self.infer(engine, None, request.embeddings):
