@@ -41,8 +41,8 @@ class Columns(Section):
     """Feature columns whose whole numbers are categories."""
     text: ColumnNames = []
     """Feature columns of free text, which are read as words."""
-    label: Name = "label"
-    """What is predicted."""
+    label: Annotated[str, BeforeValidator(lambda name: "" if name is None else name)] = "label"
+    """What is predicted. For `task=link`, `null` ignores a column of this name in the edges."""
     split: Name | None = "split"
     """`null` ignores a split column."""
     graph_id: Name = "graph_id"

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
+from lgcn_dist.tables.parquet import pandas_ranges, range_array
 
 
 def _with_index(frame: Any, setting: str, id_column: str | None) -> dict[str, Any]:
@@ -23,6 +24,23 @@ def _with_index(frame: Any, setting: str, id_column: str | None) -> dict[str, An
     return columns
 
 
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Arrow can neither decode nor write a dictionary of string views, which is Polars' Categorical."""
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        return pa.dictionary(kind.index_type, pa.string())
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        inner = _without_views(kind.value_type)
+        return kind if inner == kind.value_type else pa.large_list(inner)
+    return kind
+
+
+def _writable(table: pa.Table) -> pa.Table:
+    """Returns the table with types that Parquet takes, and with a pandas index from its metadata."""
+    for name, values in pandas_ranges(table.schema, len(table)).items():
+        table = table.append_column(name, range_array(values))
+    return table.cast(pa.schema(own.with_type(_without_views(own.type)) for own in table.schema))
+
+
 def as_table(source: Any, setting: str, id_column: str | None = None) -> pa.Table:
     """A frame's index becomes a column if it has a name, or else if the frame lacks `id_column`."""
     pandas = sys.modules.get("pandas")  # whoever has a frame has imported it
@@ -31,7 +49,7 @@ def as_table(source: Any, setting: str, id_column: str | None = None) -> pa.Tabl
             raise InputError(
                 f"{setting} is a {type(source).__name__}. Give a pyarrow table or a pandas frame."
             )
-        return source if isinstance(source, pa.Table) else pa.table(source)
+        return _writable(source if isinstance(source, pa.Table) else pa.table(source))
     columns = {}
     for name, values in _with_index(source, setting, id_column).items():
         try:

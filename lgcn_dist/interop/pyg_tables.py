@@ -59,9 +59,10 @@ class PygTables:
         y = self._matrix("y", rows, noun, " For a label on each graph, set task=graph." * (noun == "nodes"))
         if y.shape[1] == 1:
             return {"label": pa.array(y[:, 0], from_pandas=True)}
-        if not np.isin(y, (0, 1)).all():
+        gaps = np.isnan(y)
+        if not (np.isin(y, (0, 1)) | gaps).all():
             raise InputError("data.y has several columns, which must then be zeros and ones. Choose one.")
-        return {"label": vectors(y.astype(np.int8))}
+        return {"label": vectors(y if gaps.any() else y.astype(np.int8))}
 
     def _splits(self, rows: int, noun: str) -> dict[str, pa.Array]:
         if isinstance(names := self._graph.get("split"), list) and len(names) == rows:

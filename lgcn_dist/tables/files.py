@@ -1,49 +1,17 @@
 """One Parquet or text file of a table, and batches of rows from runs of such files."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import file_checksum
 from lgcn_dist.tables.discovery import refuse_repeated_names, spelling_of
+from lgcn_dist.tables.parquet import open_parquet, pandas_ranges, plain_type, range_array, recorded_extremes
 from lgcn_dist.tables.text.file import TextFile
-from lgcn_dist.tables.text.stream import TEXT_SUFFIXES, is_text
 from lgcn_dist.tables.text.survey import survey_of
-
-_READ_BUFFER_BYTES = 1 << 20
-
-
-@contextmanager
-def _open_parquet(location: Location) -> Iterator[pq.ParquetFile]:
-    try:
-        with pa.OSFile(location.path) if location.is_local else location.open() as file:
-            # A buffered stream keeps memory flat however large a row group is.
-            yield pq.ParquetFile(
-                file, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
-            )
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
-        if isinstance(error, PermissionError):
-            raise InputError(f"No permission to read {location}.") from None
-        if isinstance(error, OSError) and error.errno is not None and not location.is_local:
-            raise  # the store failed, not the file
-        reason = " ".join(str(error).split()).rstrip(".")
-        raise InputError(
-            f"{location} is not a whole, readable Parquet file ({reason}). Export it again as Parquet, or "
-            f"as CSV with a name that ends in {' or '.join(TEXT_SUFFIXES[:3])}. "
-            "If it is no part of the table, name the parts with a glob."
-        ) from None
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return kind.value_type
-    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) and kind != pa.uuid() else kind
 
 
 @dataclass(frozen=True)
@@ -53,6 +21,7 @@ class TableFile:
     stored: dict[str, pa.DataType]
     constants: dict[str, pa.Scalar]  # from key=value folders
     text: TextFile | None = None  # read as one group of rows
+    ranges: dict[str, range] = field(default_factory=dict)  # stored columns that only the footer holds
 
     @property
     def types(self) -> dict[str, pa.DataType]:
@@ -66,7 +35,7 @@ class TableFile:
         if self.text:
             yield from self.text.batches(names, batch_rows)
         else:
-            with _open_parquet(self.location) as parquet:
+            with open_parquet(self.location) as parquet:
                 yield from parquet.iter_batches(batch_rows, list(groups), names, use_threads=False)
 
     def extremes(self, names: Sequence[str]) -> dict[str, list[float]]:
@@ -75,16 +44,20 @@ class TableFile:
         if self.text:
             surveyed = {name: self.text.survey.columns[own] for name, own in spelling.items()}
             return {name: [c.least, c.greatest] for name, c in surveyed.items() if c.least <= c.greatest}
-        with _open_parquet(self.location) as parquet:
+        with open_parquet(self.location) as parquet:
             metadata = parquet.metadata
         places = {metadata.schema.column(place).path: place for place in range(metadata.num_columns)}
-        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        return {
+            name: recorded_extremes(metadata, places[own]) for name, own in spelling.items() if own in places
+        }
 
-        def of_column(place: int) -> list[float]:
-            found = (group.column(place).statistics for group in groups)
-            return [float(end) for its in found if its and its.has_min_max for end in (its.min, its.max)]
-
-        return {name: of_column(places[own]) for name, own in spelling.items() if own in places}
+    def column(self, own: str, batch: pa.RecordBatch, first_row: int) -> pa.Array:
+        """Returns a column for the rows of the batch, whether the batch, the footer or a folder has it."""
+        if own not in self.stored:
+            return pa.repeat(self.constants[own], len(batch))
+        if own in self.ranges:
+            return range_array(self.ranges[own][first_row : first_row + len(batch)]).cast(self.stored[own])
+        return batch[own].cast(self.stored[own])
 
     def read_as_text(self, own: str) -> None:
         """Cells as they were typed, and integers as their digits."""
@@ -110,33 +83,34 @@ class Batch(NamedTuple):
 def read_batches(spans: Sequence[Span], names: Sequence[str], batch_rows: int) -> Iterator[Batch]:
     for file, groups in spans:
         spelling = {name: file.find(name) or name for name in names}
-        stored = list(dict.fromkeys(own for own in spelling.values() if own in file.stored))
+        stored = list(
+            dict.fromkeys(own for own in spelling.values() if own in file.stored and own not in file.ranges)
+        )
         first_row = sum(file.group_rows[: groups.start])
         for batch in file.batches(groups, stored, batch_rows):
-            columns = {
-                name: batch[own].cast(file.stored[own])
-                if own in file.stored
-                else pa.repeat(file.constants[own], len(batch))
-                for name, own in spelling.items()
-            }
+            columns = {name: file.column(own, batch, first_row) for name, own in spelling.items()}
             yield Batch(str(file.location), first_row, columns)
             first_row += len(batch)
 
 
 def content_of(file: Location) -> str:
     """Stands for the content. A remote file is not downloaded for it."""
-    return file_checksum(file) if file.is_local else str(file.fs.checksum(file.path))
+    return file_checksum(file) if file.is_local else file.stamp()
 
 
-def describe_file(
+def describe_text(
     location: Location, constants: dict[str, pa.Scalar], holds_edges: bool, store: str | None
 ) -> TableFile:
-    """A text file has no types yet, since those are settled for the whole table."""
-    if is_text(location):
-        text = TextFile(location, *survey_of(location, content_of, holds_edges, store))
-        return TableFile(location, [text.survey.rows], {}, constants, text)
-    with _open_parquet(location) as parquet:
+    """The file has no types yet, since those are settled for the whole table."""
+    text = TextFile(location, *survey_of(location, content_of, holds_edges, store))
+    return TableFile(location, [text.survey.rows], {}, constants, text)
+
+
+def describe_parquet(location: Location, constants: dict[str, pa.Scalar]) -> TableFile:
+    with open_parquet(location) as parquet:
         schema, metadata = parquet.schema_arrow, parquet.metadata
     refuse_repeated_names(location, schema.names)
     group_rows = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
-    return TableFile(location, group_rows, {own.name: _plain(own.type) for own in schema}, constants)
+    ranges = pandas_ranges(schema, metadata.num_rows)
+    stored = {own.name: plain_type(own.type) for own in schema} | dict.fromkeys(ranges, pa.int64())
+    return TableFile(location, group_rows, stored, constants, ranges=ranges)

@@ -7,15 +7,19 @@ from functools import cached_property
 from typing import Literal
 
 from lgcn_dist.config import Config, IdHash
+from lgcn_dist.config.values import as_list
 from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage.commits import checksum
+from lgcn_dist.tables.edge_lists import why_not_edges
 from lgcn_dist.tables.features import FeatureColumn, describe_features, sample_density
 from lgcn_dist.tables.ids import ID_FIX, usual_hash
 from lgcn_dist.tables.labels import describe_labels
+from lgcn_dist.tables.mismatches import check_code_na, check_overlap, check_pair_labels, check_spelling
+from lgcn_dist.tables.named_columns import named_roles, refuse_unused
 from lgcn_dist.tables.problems import listing
 from lgcn_dist.tables.schema import EdgeSchema, RowSchema, Schema, looks_like_features
-from lgcn_dist.tables.splits import check_times, has_split
+from lgcn_dist.tables.splits import check_cuts, check_times, has_split
 from lgcn_dist.tables.table import Table, agree_on_ids
 from lgcn_dist.tables.values import common_kind, kind_of, result_type
 
@@ -54,6 +58,9 @@ class Inputs:
     ) -> None:
         self.data, self.config, self._labels_optional = config.data, config, labels_optional
         data, task = config.data, config.task
+        earlier, earlier_fingerprint = (run[0].data, run[1]) if run else (None, None)
+        self._named = named_roles(data.columns, earlier.columns if earlier else None)
+        refuse_unused(config, self._named, earlier)
         self.edges = Table(data.edges, "data.edges", data.allow_incomplete, data.store)
         self.nodes = self._open("nodes", task == "graph" or (task == "node" and not labels_optional))
         self.graphs = self._open("graphs", task == "graph" and not labels_optional)
@@ -66,11 +73,69 @@ class Inputs:
                 )
             if not table.rows and (table is not self.edges or self.nodes is None):
                 raise InputError(f"{table.setting}: {table.locations[0]} has no rows. Check its export.")
+        self._require_named()
+        # What is not a list of edges explains the errors that would follow, so it is looked for first.
+        not_edges = None if self._names_edge_columns() else why_not_edges(self.edges)
+        if not_edges and not run:
+            raise InputError(not_edges)
         self.schema = Schema(task, self._node_schema(), self._edge_schema(), self._graph_schema())
         usual = usual_hash(self.schema.labelled.id_type)
         self.hash_ids_as: IdHash = usual if data.hash_ids_as == "auto" else data.hash_ids_as
         if self.hash_ids_as == usual:  # the same graph, so it must have the same fingerprint
             self.data = data.replace(hash_ids_as="auto")
+        if self.edges.rows and (not run or self.fingerprint != earlier_fingerprint):
+            if not_edges:
+                raise InputError(not_edges)
+            self._check_rows(is_new_run=not run)
+
+    def _require_named(self) -> None:
+        """Refuses the lack of a column that the user named, even if it may be absent when it is not named."""
+        names, is_link = self.data.columns, self.config.task == "link"
+        labelled = self.edges if is_link else self.graphs or self.nodes or self.edges
+        tables = {
+            "label": labelled,
+            "split": labelled,
+            "features": self.nodes,
+            "edge_features": self.edges,
+            "timestamp": self.edges,
+        }
+        if is_link and self.data.inductive and self.nodes and self.nodes.has(names.split or ""):
+            tables["split"] = self.nodes
+        if "label" in self._named and is_link and not self.edges.has(names.label):
+            raise InputError(
+                f"data.columns.label would be ignored: task=link predicts which pairs are edges, and those "
+                f"have no column '{names.label}'. Set task=node, or leave the setting out."
+            )
+        if not (names.label or is_link or self._labels_optional):
+            raise InputError(f"task={self.config.task} needs labels. Name them with data.columns.label.")
+        for role, table in tables.items():
+            if table and role in self._named:
+                table.require(as_list(getattr(names, role)), role)
+
+    def _names_edge_columns(self) -> bool:
+        """A user who names one has looked at the file."""
+        return bool(named_roles(self.data.columns) & {"src", "dst", "weight", "timestamp", "edge_features"})
+
+    def _check_rows(self, is_new_run: bool) -> None:
+        """Makes the checks that read rows. In sound tables, all but that of links' labels read only a few."""
+        data, names, nodes, edges = self.data, self.data.columns, self.nodes, self.edges
+        for file in edges.files:
+            if file.find(names.src) == file.find(names.dst):
+                raise InputError(f"{file.location}: data.columns.src and dst both name '{names.src}'.")
+        if (not nodes or data.unknown_nodes != "error") and usual_hash(
+            self.schema.nodes.id_type
+        ) == "strings":
+            check_spelling(edges, nodes, names)
+        if self.config.task == "link" and names.label and all(file.find(names.label) for file in edges.files):
+            check_pair_labels(edges, names.label, "label" in self._named)
+        if self._labels_optional:
+            return
+        if nodes and data.unknown_nodes != "error":
+            check_overlap(edges, nodes, names)
+        if data.cuts and names.timestamp:
+            check_cuts(edges, names.timestamp, data.cuts, is_new_run)
+        if self.schema.labelled.labels and (labelled := self.graphs or nodes):
+            check_code_na(labelled, names.label, data.unknown_labels)
 
     def _open(self, name: str, required: bool) -> Table | None:
         urls = getattr(self.data, name)

@@ -14,7 +14,7 @@ def uses_weights(model: ModelConfig) -> bool:
     """Returns whether the model has a layer that takes the edges' weights."""
     if model.name == "lgcn":
         return model.embedding != "linear" or model.classifier == "gcn"
-    return model.name != "gat"
+    return model.name not in ("gat", "mlp")
 
 
 def named_roles(columns: Columns, earlier: Columns | None = None) -> set[str]:

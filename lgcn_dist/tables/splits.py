@@ -1,11 +1,15 @@
 """Which side a row is on: by a column, by a hash of its id, or by its time."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lgcn_dist.errors import InputError
 from lgcn_dist.tables.problems import BadRows, refuse_rows
 from lgcn_dist.tables.table import Table
+from lgcn_dist.tables.text.forms import MISSING
 from lgcn_dist.tables.values import common_kind, doubles, is_moment, kind_of, read_text, seconds_of
 
 SPLITS = ("train", "val", "test")
@@ -17,9 +21,11 @@ _SPELLINGS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "dev"), VAL),
     **dict.fromkeys(("test", "testing"), TEST),
-    "": NO_SPLIT,
+    **dict.fromkeys(("", *map(str.lower, MISSING)), NO_SPLIT),
 }
 _SPLIT_BY_TENTH = np.arange(3, dtype=np.int8).repeat(SHARES)
+_UNITS = {"days": 1 / 86_400, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}  # in a second
+_OTHER_UNIT = 10  # a cut that is so many times too large or too small
 _SPLIT_FIX = "Use train, val, test or null."
 _TIME_FIX = "A time is a number, a date, a timestamp, or text such as 2026-01-31 08:00:00."
 
@@ -51,9 +57,10 @@ def check_times(table: Table, name: str) -> None:
 
 def _parse_times(text: pa.Array, column: str) -> pa.Array:
     has_zone = pc.match_substring_regex(text, r":\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)$")
+    short = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")  # nanoseconds would end in 2262
     try:
-        plain = pc.if_else(has_zone, None, text).cast(pa.timestamp("ns"))
-        zoned = pc.if_else(has_zone, text, None).cast(pa.timestamp("ns", "UTC"))
+        plain = pc.if_else(has_zone, None, short).cast(pa.timestamp("us"))
+        zoned = pc.if_else(has_zone, short, None).cast(pa.timestamp("us", "UTC"))
     except pa.ArrowInvalid:
         odd = ~np.asarray(pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d").fill_null(True))
         raise BadRows(column, "unreadable times", _TIME_FIX, odd if odd.any() else ~odd, text) from None
@@ -67,3 +74,27 @@ def read_times(values: pa.Array, column: str) -> np.ndarray:
     times = numbers.to_numpy(zero_copy_only=False)
     refuse_rows(column, "missing times", "Give every edge a time.", ~np.isfinite(times))
     return times
+
+
+def check_cuts(table: Table, name: str, cuts: Sequence[float], for_training: bool) -> None:
+    """Refuses cuts in another unit than the times. As a rule the first rows show that they are not."""
+    least, greatest = np.inf, -np.inf
+    for batch in table.batches([name]):
+        try:
+            times = read_times(batch.columns[name], name)
+        except BadRows:
+            return  # the first pass reports them, with a count
+        least, greatest = min(least, times.min()), max(greatest, times.max())
+        # Edges that are only scored may all come after the cuts.
+        is_early = cuts[0] <= least and (for_training or _OTHER_UNIT * abs(cuts[1]) < least)
+        if not is_early and cuts[0] <= _OTHER_UNIT * max(1, abs(greatest)):
+            return
+    fix = "Give the cuts in the column's unit."
+    for unit, scale in _UNITS.items():
+        if least < cuts[0] * scale <= greatest:
+            fix = f"If the column is in {unit}, set data.cuts=[{cuts[0] * scale:.0f},{cuts[1] * scale:.0f}]."
+    raise InputError(
+        f"data.cuts is {cuts[0]:.15g} and {cuts[1]:.15g}, but column '{name}' of {table.files[0].location} "
+        f"runs from {least:.15g} to {greatest:.15g}, so {'no' if is_early else 'every'} edge is for "
+        f"training. A date stands for its seconds since 1970. {fix}"
+    )

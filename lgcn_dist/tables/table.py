@@ -1,9 +1,10 @@
 """A table of many files: its columns, its fingerprint, and its rows in pieces that can be read apart."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import islice, product
 from typing import TypeVar
 
 import pyarrow as pa
@@ -13,16 +14,28 @@ from lgcn_dist.progress import log
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import checksum
 from lgcn_dist.tables.discovery import find_files, folder_values
-from lgcn_dist.tables.files import Batch, Span, TableFile, content_of, describe_file, read_batches
+from lgcn_dist.tables.files import (
+    Batch,
+    Span,
+    TableFile,
+    content_of,
+    describe_parquet,
+    describe_text,
+    read_batches,
+)
+from lgcn_dist.tables.parquet import PARQUET_SUFFIXES, begins_as_parquet
 from lgcn_dist.tables.problems import changed_meanwhile, listing
 from lgcn_dist.tables.text.file import TextFile, check_reading, odd_ids, settle_forms
 from lgcn_dist.tables.text.forms import ID_NUMBERS
-from lgcn_dist.tables.text.stream import is_text
-from lgcn_dist.tables.values import kind_of
+from lgcn_dist.tables.text.stream import name_and_compression
+from lgcn_dist.tables.values import kind_of, spelled
 
 _File = TypeVar("_File")
 _Found = TypeVar("_Found")
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".edges", ".edgelist")
+_NESTED_SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".graphml", ".gexf", ".gml")
+_FILES_IN_A_SAMPLE = 100
 _FILES_AT_ONCE = 8
 _TEXT_FILES_AT_ONCE = 3  # each takes about 100 MB
 
@@ -32,21 +45,45 @@ def _each(work: Callable[[_File], _Found], files: Iterable[_File]) -> list[_Foun
         return list(pool.map(work, files))
 
 
-def _describe_files(locations: list[Location], holds_edges: bool, store: str | None) -> list[TableFile]:
+def _are_text(locations: list[Location], urls: Sequence[str]) -> list[bool]:
+    """What is not Parquet is text, but for a stray such as `edges.csv.bak` among a folder's usual parts."""
+
+    def is_text(location: Location) -> bool | None:
+        name, _ = name_and_compression(location)
+        if name.endswith(_TEXT_SUFFIXES):
+            return True
+        return False if name.endswith(PARQUET_SUFFIXES) or begins_as_parquet(location) else None
+
+    found = _each(is_text, locations)
+    if all(known is None for known in found):
+        return [True] * len(found)
+    named = {Location.of(url).path for url in urls}
+    return [
+        file.path in named if known is None else known for file, known in zip(locations, found, strict=True)
+    ]
+
+
+def _describe_files(
+    locations: list[Location], are_text: list[bool], holds_edges: bool, store: str | None
+) -> list[TableFile]:
     folders = [folder_values(location) for location in locations]
     text_keys = {
         key for found in folders for key, text in found.items() if not _INTEGER.fullmatch(text or "0")
     }
 
-    def describe(location: Location, found: dict[str, str | None]) -> TableFile:
+    def describe(location: Location, is_text: bool, found: dict[str, str | None]) -> TableFile:
         constants = {
             key: pa.scalar(text, pa.string()).cast(pa.string() if key in text_keys else pa.int64())
             for key, text in found.items()
         }
-        return describe_file(location, constants, holds_edges, store)
+        if is_text and name_and_compression(location)[0].endswith(_NESTED_SUFFIXES):
+            raise InputError(f"{location} is JSON, XML or the like. Export its rows as Parquet or CSV.")
+        if is_text:
+            return describe_text(location, constants, holds_edges, store)
+        return describe_parquet(location, constants)
 
-    with ThreadPoolExecutor(_TEXT_FILES_AT_ONCE if any(map(is_text, locations)) else _FILES_AT_ONCE) as pool:
-        files = list(pool.map(describe, locations, folders))
+    with ThreadPoolExecutor(_TEXT_FILES_AT_ONCE if any(are_text) else _FILES_AT_ONCE) as pool:
+        files = list(pool.map(describe, locations, are_text, folders))
     settle_forms([file.text for file in files if file.text])
     return [replace(file, stored=file.text.types) if file.text else file for file in files]
 
@@ -60,7 +97,9 @@ class Table:
         self.locations = find_files(urls, setting, allow_incomplete)
         self._stamps = self._stamp()
         self._name_columns: set[str] = set()
-        files = _describe_files(self.locations, setting == "data.edges", store)
+        files = _describe_files(
+            self.locations, _are_text(self.locations, urls), setting == "data.edges", store
+        )
         # Parts with no rows often have no proper schema either.
         self.files = [file for file in files if sum(file.group_rows)]
         self.rows = sum(sum(file.group_rows) for file in self.files)
@@ -70,7 +109,7 @@ class Table:
 
         def of_file(file: Location) -> str:
             try:
-                return str(file.fs.checksum(file.path))
+                return file.stamp()
             except FileNotFoundError:
                 raise InputError(
                     f"{self.setting}: {file} is a broken link, or was removed while the table was being read."
@@ -97,24 +136,44 @@ class Table:
         """For categories and classes: in text files, `007` or `3a` among numbers is then no mistake."""
         self._name_columns.update(columns)
 
-    def types(self, name: str, role: str) -> dict[pa.DataType, Location]:
-        """Each type that the column has, with a file that has it. Parts that are all null have none."""
-        types: dict[pa.DataType, Location] = {}
-        for file in self.files:
-            if (own := file.find(name)) is None:
+    def require(self, names: Iterable[str], role: str) -> None:
+        """Refuses a table in which any file lacks one of the columns. `role` is their key in data.columns."""
+        for name, file in product(names, self.files):
+            if file.find(name) is None:
                 form = "=[a,b,c]" if role == "features" else ""
                 header = " If those are values, add a header line." if file.text else ""
                 raise InputError(
                     f"{file.location} has no column '{name}'. It has: {listing(list(file.types))}. "
                     f"Say which to use with data.columns.{role}{form}.{header}"
                 )
-            types.setdefault(file.types[own], file.location)
+
+    def types(self, name: str, role: str) -> dict[pa.DataType, Location]:
+        """Each type that the column has, with a file that has it. Parts that are all null have none."""
+        self.require([name], role)
+        types: dict[pa.DataType, Location] = {}
+        for file in self.files:
+            types.setdefault(file.types[file.find(name) or name], file.location)
         check_reading(self.text_parts(name), role, name in self._name_columns)
         types.pop(pa.null(), None)
         return types
 
     def head(self, names: Sequence[str], rows: int) -> Batch:
         return next(read_batches([Span(self.files[0], range(len(self.files[0].group_rows)))], names, rows))
+
+    def batches(self, names: Sequence[str], batch_rows: int = 1 << 16) -> Iterator[Batch]:
+        """Yields all the rows, file after file."""
+        return read_batches(
+            [Span(file, range(len(file.group_rows))) for file in self.files], names, batch_rows
+        )
+
+    def sample(self, names: Sequence[str], rows: int) -> pa.Table:
+        """Returns the first rows with every value as a string, from as many as a hundred files."""
+        parts, count = list[pa.Table](), 0
+        for batch in islice(self.batches(names, rows), _FILES_IN_A_SAMPLE):
+            parts.append(pa.table({name: spelled(values) for name, values in batch.columns.items()}))
+            if (count := count + len(parts[-1])) >= rows:
+                break
+        return pa.concat_tables(parts)
 
     def ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float]]:
         """The least and greatest value of each column of numbers, as far as the files' footers tell."""

@@ -125,6 +125,14 @@ def read_text(values: pa.Array, column: str) -> pa.Array:
         raise BadRows(column, "bytes that are not UTF-8 text", fix, np.array(bad), values) from None
 
 
+def spelled(values: pa.Array) -> pa.Array:
+    """Returns the values as strings. All are null if they are lists, or bytes that are not text."""
+    try:
+        return values.cast(pa.large_string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return pa.nulls(len(values), pa.large_string())
+
+
 def names_or_numbers(values: pa.Array, column: str, fix: str) -> pa.Array:
     """Labels or categories as int64, boolean or large_string. Empty text counts as null."""
     kind = kind_of(values.type)

@@ -12,3 +12,18 @@ def jobs(tmp_path):
 def clean(tmp_path_factory):
     """The shards of the clean tables."""
     return Jobs(tmp_path_factory.mktemp("clean")).shards()
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content, name="table.csv"):
+        (file := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        return str(file)
+
+    return save

@@ -1,6 +1,7 @@
 """The clean tables that tests vary, and short ways through the public API."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import lgcn_dist
+from lgcn_dist.config import load_config
+from lgcn_dist.tables.files import read_batches
+from lgcn_dist.tables.inputs import Inputs
+from lgcn_dist.tables.table import Table
 from tests.graphs import make_tables, matrix_of, prepared, with_column, write_tables
 
 NODES, EDGES = make_tables()
@@ -78,3 +83,27 @@ class Jobs:
         assert [path for name in ("graphs/*", "model", "result.json") for path in run.glob(name)] == []
         print(error.value)
         return str(error.value)
+
+
+def table_at(url, setting="data.edges"):
+    return Table([url], setting, False)
+
+
+def values(table):
+    names = list(table.files[0].types)
+    for name in names:
+        table.types(name, "features")
+    spans = pickle.loads(pickle.dumps([span for piece in table.pieces(10) for span in piece]))
+    batches = [pa.record_batch(batch.columns) for batch in read_batches(spans, names, 100)]
+    return pa.Table.from_batches(batches).to_pydict()
+
+
+def inputs_of(*settings, **options):
+    return Inputs(load_config(*settings), **options)
+
+
+def refusal_of(*settings, **options):
+    """The message with which the tables are refused before any pass."""
+    with pytest.raises(lgcn_dist.InputError) as error:
+        inputs_of(*settings, **options)
+    return str(error.value)

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import io
-import pickle
 from datetime import datetime
 
 import fsspec
@@ -12,16 +11,10 @@ import pytest
 
 import lgcn_dist
 from lgcn_dist import InputError
-from lgcn_dist.tables.files import read_batches
 from lgcn_dist.tables.table import Table, agree_on_ids
 from lgcn_dist.tables.text import cells, layout, survey
 from tests.graphs import neighbors_by_id, with_column
-from tests.tables.helpers import EDGES, NODES, X, renamed_ids, write
-
-
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+from tests.tables.helpers import EDGES, NODES, X, renamed_ids, table_at, values, write
 
 
 @pytest.fixture
@@ -32,34 +25,11 @@ def small_steps(monkeypatch):
     monkeypatch.setattr(survey, "_BATCH_ROWS", 4)
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(content, name="table.csv"):
-        (file := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content.encode() if isinstance(content, str) else content)
-        return str(file)
-
-    return save
-
-
 def as_text(table, separator=","):
     text = io.StringIO()
     rows = zip(*table.to_pydict().values(), strict=True)
     csv.writer(text, delimiter=separator).writerows([table.column_names, *rows])
     return text.getvalue()
-
-
-def table_at(url, setting="data.edges"):
-    return Table([url], setting, False)
-
-
-def values(table):
-    names = list(table.files[0].types)
-    for name in names:
-        table.types(name, "features")
-    spans = pickle.loads(pickle.dumps([span for piece in table.pieces(10) for span in piece]))
-    batches = [pa.record_batch(batch.columns) for batch in read_batches(spans, names, 100)]
-    return pa.Table.from_batches(batches).to_pydict()
 
 
 def refusal(url):
@@ -154,6 +124,42 @@ def test_quoted_values(save, quote):
     assert values(table) == {"id": ["1", "#2"], "x": ['a, "b" c', "two\nlines"]}
 
 
+@pytest.mark.parametrize("mark", ["NA", "null", "N/A", "\\N"])
+@pytest.mark.parametrize("separator", [",", "\t", " ", "|", ", "])
+def test_a_mark_of_null_in_quotes_is_a_word(save, mark, separator):
+    rows = [("a", "n", "z"), (f'"{mark}"', f'"{mark}"', f'"{mark}"'), (mark, "1", mark), ("EU", "2", "EU")]
+    found = values(table_at(save("\n".join(map(separator.join, rows)), "quoted.txt"), "data.nodes"))
+    assert found == {"a": [mark, None, "EU"], "n": [None, 1, 2], "z": [mark, None, "EU"]}
+
+
+def test_a_mark_of_null_within_a_value_is_left_alone(save):
+    table = table_at(save('id\tx\ttags\n"NA"\t"a\t""NA""\tb"\t["EU", "NA"]\nNA2\tsay "NA"\t["NA", "AS"]\n'))
+    agree_on_ids((table, "id"))
+    tags = [["EU", "NA"], ["NA", "AS"]]
+    assert values(table) == {"id": ["NA", "NA2"], "x": ['a\t"NA"\tb', 'say "NA"'], "tags": tags}
+
+
+@pytest.mark.parametrize("name", ["papers.cites", "u.data", "out.moreno", "edges", "links.dat.gz"])
+def test_what_is_not_parquet_is_text(save, tmp_path, name):
+    content = gzip.compress(b"1\t2\n3\t1\n") if name.endswith(".gz") else b"1\t2\n3\t1\n"
+    assert values(table_at(text := save(content, f"text/{name}"))) == {"src": [1, 3], "dst": [2, 1]}
+    parquet = write(pa.table({"src": [4], "dst": [5]}), tmp_path / "whole" / name)
+    assert values(Table([text, parquet], "data.edges", False)) == {"src": [1, 3, 4], "dst": [2, 1, 5]}
+
+
+def test_a_stray_among_usual_parts_is_not_taken_for_one(save, tmp_path):
+    save("1,2\n", "parts/edges.csv")
+    stray = save("1,3\n", "parts/edges.csv.bak")
+    with pytest.raises(InputError, match=f"{stray} is not .* name the parts with a glob"):
+        table_at(str(tmp_path / "parts"))
+
+
+def test_many_small_files_keep_their_own_rows(save, tmp_path):
+    for part in range(30):
+        save(f"src,dst\n{part},{part + 100}\n", f"parts/{part:02d}.csv")
+    assert values(table_at(str(tmp_path / "parts"))) == {"src": [*range(30)], "dst": [*range(100, 130)]}
+
+
 def test_a_sample_that_ends_inside_quotes(save, small_steps):
     note = "a,b,c\n" * 9 + "d"
     assert values(table_at(column_file(save, ["x", f'"{note}"'])))["x"] == ["x", note]
@@ -223,7 +229,8 @@ def test_a_fault_far_into_a_file_is_refused(save):
     assert "is not a whole gzip file" in refusal(save(gzip.compress(rows.encode(), 1)[:-9], "cut.csv.gz"))
 
 
-def test_a_workbook_is_refused(save):
+def test_workbooks_and_json_are_refused(save):
+    assert "is JSON" in refusal(save('[{"src": 1, "dst": 2}]', "edges.json"))
     assert "CSV" in refusal(save(b"PK\x03\x04\x14\x00\x06\x00", "edges.xlsx"))
 
 
@@ -246,7 +253,7 @@ def test_a_prepared_graph_is_found_without_parsing_and_follows_the_content(
 
     first = prepare(ROWS, "edges.csv")
     assert prepare(ROWS.replace("2", "3"), "edges.csv")["graph"] != first["graph"]
-    monkeypatch.delattr("duckdb.connect")
+    monkeypatch.delattr(survey, "read_cells")
     assert prepare(ROWS, "copy.csv") == first | {"reused": True}
 
 

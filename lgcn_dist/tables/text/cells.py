@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
 from lgcn_dist.tables.problems import describe
+from lgcn_dist.tables.text.forms import MISSING, QUOTED
 from lgcn_dist.tables.text.layout import SPACES, Layout
 from lgcn_dist.tables.text.stream import Unparsable, open_text, query
 
@@ -32,6 +33,9 @@ def _tidy(lines: str, layout: Layout) -> str:
         text = _COMMENT.sub("\n", text)
     if "\n " in text or "\n\t" in text:
         text = _ONLY_SPACES.sub("\n", text)
+    if '"' in text:  # DuckDB does not tell which cells it took out of quotes
+        edge, marks = re.escape(f"\n{layout.separator}"), "|".join(map(re.escape, MISSING))
+        text = re.sub(f'"(?<=[ {edge}]")(?=(?:{marks})" *(?:[{edge}]|$))', f'"{QUOTED}', text)
     return text[1:]
 
 

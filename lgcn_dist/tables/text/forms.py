@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
-_MISSING_NUMBER = (*MISSING, "None", "none", "na", "NAN", "Null", "NaT")  # among words, these are words
+QUOTED = "\ufdd0"  # put before one of those that stood in quotes; Unicode keeps it for such inner use
+# Among words, these are words.
+_MISSING_NUMBER = (*MISSING, *(QUOTED + mark for mark in MISSING), "None", "none", "na", "NAN", "Null", "NaT")
 _TRIAL_CELLS = 16
 
 
@@ -87,6 +89,10 @@ def _empty_lists(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     return _lists(cells, kind)
 
 
+def _words(cells: pa.Array, _: pa.DataType) -> pa.Array:
+    return pc.replace_substring(cells, QUOTED, "")
+
+
 class Form(NamedTuple):
     type: pa.DataType
     read: Callable[[pa.Array, pa.DataType], pa.Array] = pc.cast
@@ -112,8 +118,8 @@ FORMS = {  # in the order in which they are tried
     "integer list": Form(pa.list_(pa.int64()), _lists),
     "number list": Form(pa.list_(pa.float64()), _lists),
     "name list": Form(pa.list_(pa.string()), _lists),
-    "text": Form(pa.string(), missing=MISSING),
-    "as typed": Form(pa.string(), missing=()),
+    "text": Form(pa.string(), _words, MISSING),
+    "as typed": Form(pa.string(), _words, ()),
 }
 ID_NUMBERS = ("empty", "integer", "unsigned", "whole float")  # one spelling for each value
 _ALSO_READS = {

@@ -1,5 +1,6 @@
 """The text of a file, and DuckDB queries over it."""
 
+import functools
 import lzma
 import os
 import posixpath
@@ -14,11 +15,11 @@ import pyarrow as pa
 from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
 
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".edges", ".edgelist")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 _DUCKDB_SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
+    "enable_external_file_cache": False,  # one pipe's path serves many files
     "temp_directory": "",
     "threads": 1,
 }
@@ -28,27 +29,23 @@ class Unparsable(Exception):
     """Carries DuckDB's account of the text."""
 
 
-def _name_and_compression(location: Location) -> tuple[str, str | None]:
+def name_and_compression(location: Location) -> tuple[str, str | None]:
     name = posixpath.basename(str(location)).lower()  # without a signed URL's query
     stem, suffix = posixpath.splitext(name)
     return (stem, _COMPRESSIONS[suffix]) if suffix in _COMPRESSIONS else (name, None)
 
 
-def is_text(location: Location) -> bool:
-    return _name_and_compression(location)[0].endswith(TEXT_SUFFIXES)
-
-
 def not_utf8(location: Location) -> InputError:
     return InputError(
-        f"{location} is not UTF-8 text. It may be UTF-16, Latin-1, a workbook, or compressed without a .gz "
-        "in its name. Save it as CSV in UTF-8."
+        f"{location} is not UTF-8 text. It may be UTF-16, Latin-1, a workbook, an archive or another binary "
+        "format. Save it as CSV in UTF-8, or as Parquet with a name that ends in .parquet."
     )
 
 
 @contextmanager
 def open_text(location: Location) -> Iterator[IO[str]]:
     """Without a byte-order mark, and with `\\n` for every kind of line end."""
-    compression = _name_and_compression(location)[1]
+    compression = name_and_compression(location)[1]
     try:
         with location.fs.open(location.path, "rt", compression=compression, encoding="utf-8-sig") as file:
             yield file
@@ -67,6 +64,14 @@ def _feed(descriptor: int, chunks: Iterable[str]) -> None:
         pipe.writelines(chunks)
 
 
+@functools.cache
+def _database(_process: int) -> Any:
+    """Opening one takes far longer than reading a small file. A forked process needs its own."""
+    import duckdb
+
+    return duckdb.connect(config=_DUCKDB_SETTINGS)
+
+
 def query(
     relation: Callable[[Any, str], Any], chunks: Iterable[str], batch_rows: int
 ) -> Iterator[pa.RecordBatch]:
@@ -80,7 +85,7 @@ def query(
     with ThreadPoolExecutor(1) as pool:
         feeding = pool.submit(_feed, sink, chunks)
         try:
-            with duckdb.connect(config=_DUCKDB_SETTINGS) as connection:
+            with _database(os.getpid()).cursor() as connection:
                 connection.execute("SET enable_progress_bar = false")
                 with relation(connection, f"/dev/fd/{source}").to_arrow_reader(batch_rows) as batches:
                     yield from batches

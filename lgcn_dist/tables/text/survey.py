@@ -14,13 +14,14 @@ from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import checksum
+from lgcn_dist.storage.sealed import read_sealed, sealed
 from lgcn_dist.tables.discovery import refuse_repeated_names
 from lgcn_dist.tables.problems import changed_meanwhile, describe
 from lgcn_dist.tables.text.cells import read_cells
 from lgcn_dist.tables.text.forms import MISSING, parse_any, without_missing
 from lgcn_dist.tables.text.layout import Layout, find_layout
 
-_FORMAT = 2  # raised whenever the same text would be surveyed differently
+_FORMAT = 3  # raised whenever the same text would be surveyed differently
 _BATCH_ROWS = 1 << 18
 _TOTALS = ("Total", "TOTAL", "Totals", "Total:", "Grand Total", "Grand total")
 _ROWS_BETWEEN_LINES = 20_000_000
@@ -108,11 +109,12 @@ def survey_of(
     """What `identify` says of the file's content, and the survey of that content."""
     content = identify(location)
     note = _notes_folder(store) / f"{checksum(f'{content} {holds_edges} {_FORMAT}')}.json"
-    with suppress(OSError, ValueError):
-        return content, Survey.model_validate_json(note.read_bytes())
+    with suppress(OSError, InputError):  # a damaged note is made again
+        if survey := read_sealed(note, Survey, _FORMAT):
+            return content, survey
     survey = _survey(location, holds_edges)
     if identify(location) != content:
         raise changed_meanwhile(location)
     with suppress(OSError):  # without the note, the next run only takes longer
-        note.write_bytes(survey.model_dump_json().encode(), durable=False)
+        note.write_bytes(sealed(survey, _FORMAT), durable=False)
     return content, survey
