@@ -31,7 +31,7 @@ class ModelConfig(Section):
     """[Models and sampling](models.md) has the details. [Defaults](defaults.md) says what `auto` gives."""
 
     name: Annotated[str, AfterValidator(known_model)] = "lgcn"
-    """`lgcn`, `gcn`, `sage`, `gat`, `mpnn`, or a PyG layer as `package.module:Class`."""
+    """`lgcn`, `gcn`, `sage`, `gat`, `mpnn`, `mlp`, or a PyG layer as `package.module:Class`."""
     hidden_channels: Width | Auto = "auto"
     """The width of LGCN's embedding, or of the hidden layers."""
     num_layers: Annotated[int, Field(ge=0, le=MAX_LAYERS)] = Field(
@@ -72,6 +72,8 @@ class ModelConfig(Section):
     """Add two features made from the degree."""
     node_embedding: Annotated[int, Field(ge=0, le=1024)] | Auto = "auto"
     """The width of a learned vector for each node, or 0."""
+    linear_path: bool | Auto = "auto"
+    """For `task=node`: [blend](defaults.md#the-linear-path) the network with a linear baseline."""
 
     @model_validator(mode="after")
     def _has_a_layer(self) -> Self:
@@ -94,6 +96,8 @@ class ModelConfig(Section):
     @property
     def depth(self) -> int:
         """The number of layers that aggregate over neighbours; while `hops` is open, the least."""
+        if self.name == "mlp":
+            return 0
         if self.name != "lgcn":
             return self.num_layers
         hops = 1 if self.hops == "auto" else self.hops
@@ -132,10 +136,12 @@ class SamplerConfig(Section):
 class TrainConfig(Section):
     """Intervals are in steps."""
 
-    steps: Count = 1000
-    """The most steps."""
+    steps: Count | Auto = "auto"
+    """The most steps. `auto` goes on [while validation improves](defaults.md#the-length-of-training)."""
     lr: Annotated[float, Field(gt=0)] | Auto = "auto"
     """Adam's learning rate."""
+    lr_decay: Annotated[float, Field(gt=0, le=1)] | Auto = "auto"
+    """What the learning rate is multiplied by whenever validation stalls. 1 keeps it constant."""
     weight_decay: Annotated[float, Field(ge=0)] | Auto = "auto"
     """The L2 penalty."""
     consistency: Annotated[float, Field(ge=0)] | Auto = "auto"

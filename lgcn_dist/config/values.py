@@ -12,7 +12,7 @@ MAX_LAYERS = 64
 MAX_K = 128
 MIN_MEMORY = 10**9
 BATCH_SIZE = 512
-MODEL_NAMES = ("lgcn", "gcn", "sage", "gat", "mpnn")
+MODEL_NAMES = ("lgcn", "gcn", "sage", "gat", "mpnn", "mlp")
 
 
 def as_list(value: Any) -> Any:

@@ -10,14 +10,18 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from lgcn_dist.config import IdHash
 from lgcn_dist.errors import InputError
 from lgcn_dist.interop.preprocessor import Preprocessor
+from lgcn_dist.jobs.id_hash import hashing_ids_like
 from lgcn_dist.jobs.trained import open_trained
 from lgcn_dist.nn.block import Block
+from lgcn_dist.nn.linear_models import Blend
 from lgcn_dist.storage.commits import StoredFile
 from lgcn_dist.tables.ids import keys_of, read_ids
 from lgcn_dist.tasks.link import DotProduct
 from lgcn_dist.tasks.targets import TARGETS
+from lgcn_dist.training.baselines import baseline_card
 from lgcn_dist.training.encoder import features_of_degree
 from lgcn_dist.training.networks import network_of
 from lgcn_dist.training.node_embedding import first_vectors
@@ -26,8 +30,9 @@ from lgcn_dist.training.node_embedding import first_vectors
 class _LearnedVectors(nn.Module):
     """By id. A node that training never met gets the vector that it would have begun with."""
 
-    def __init__(self, files: Sequence[StoredFile]) -> None:
+    def __init__(self, files: Sequence[StoredFile], hash_as: IdHash) -> None:
         super().__init__()
+        self._hash_as = hash_as
         parts = [safetensors.numpy.load(file.location.read_bytes()) for file in files]
         keys, vectors = (np.concatenate([part[name] for part in parts]) for name in ("keys", "vectors"))
         order = np.argsort(keys)
@@ -35,7 +40,7 @@ class _LearnedVectors(nn.Module):
 
     def forward(self, ids: Any) -> Tensor:
         column = pa.chunked_array([ids.cpu().numpy() if isinstance(ids, Tensor) else ids]).combine_chunks()
-        keys = keys_of(read_ids(column, "ids"))[:, 0].copy()
+        keys = keys_of(read_ids(column, "ids"), self._hash_as)[:, 0].copy()
         places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
         first_vectors(keys, fresh := np.empty((len(keys), self.vectors.shape[1]), np.float32))
         is_known = torch.from_numpy(self._keys[places] == keys).to(self.vectors.device)
@@ -74,14 +79,20 @@ class TrainedModel(nn.Module):
         self.classes, self.task = card.classes, card.task
         self._target = TARGETS[card.target.kind](card.target, card.classes, []) if card.target else None
         self.node_inputs = Preprocessor(card.preprocessing)
-        self.edge_inputs = Preprocessor(card.edge_preprocessing)
+        self.edge_inputs = Preprocessor(card.edge_preprocessing.for_edges())
         with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
             self.network = network_of(card)
-        self.network.load_state_dict(safetensors.torch.load(trained.model.weights.network))
+        weights = safetensors.torch.load(trained.model.weights.network)
+        self.blend = Blend.take_from(weights)
+        self.network.load_state_dict(weights)
         self.pairs: DotProduct | None = None
         if isinstance(self.network.head, DotProduct):
             self.pairs, self.network.head = self.network.head, nn.Identity()
-        self.learned = _LearnedVectors(trained.model.weights.vectors) if card.model.node_embedding else None
+        self.learned: _LearnedVectors | None = None
+        if card.model.node_embedding:
+            config, fingerprint = trained.record
+            hash_as = hashing_ids_like(config.replace(output=run), config, fingerprint).data.hash_ids_as
+            self.learned = _LearnedVectors(trained.model.weights.vectors, hash_as)
         self.eval()
 
     def features(self, table: Any) -> Tensor:
@@ -100,14 +111,18 @@ class TrainedModel(nn.Module):
         """Of the optional arguments, those that the model was not trained on are not read."""
         x = self.node_inputs(_require("x", x, len(x), self.node_inputs.in_channels))
         block = self._block(len(x), edge_index, edge_attr, edge_weight)
+        of_degree = features_of_degree(block.dst_count)
+        linear_input = of_degree if baseline_card(self._card).model.degree_features else x
         if self._card.model.degree_features:
-            x = torch.cat([x, features_of_degree(block.dst_count)], 1)
+            x = torch.cat([x, of_degree], 1)
         if self.learned:
             if ids is None or len(ids) != len(x):
                 raise InputError("The model has a learned vector for each node. Give ids for the rows of x.")
             x = torch.cat([x, self.learned(ids)], 1)
         head_inputs = [_graph_sizes(batch, x)] if self.task == "graph" else []
         output = self.network(x, [block] * self.network.depth, *head_inputs)
+        if self.blend:
+            output = self.blend(output, self.blend.linear(linear_input, [block]))
         return self._target.corrected(output) if self._target else output
 
     def score(self, vectors: Tensor, pairs: Tensor) -> Tensor:
@@ -133,5 +148,5 @@ class TrainedModel(nn.Module):
             edge_index, values = edge_index[:, firsts], values[firsts]
         weight = values[:, -1].float() if card.weighted else None
         takes_attr = card.model.takes_edge_features and values.shape[1]
-        attr = self.edge_inputs(values)[:, : values.shape[1]] if takes_attr else None
+        attr = self.edge_inputs(values) if takes_attr else None
         return Block.from_edge_index(edge_index, nodes, weight, attr)

@@ -9,7 +9,10 @@ from typing import Any
 from lgcn_dist.config import TrainConfig
 from lgcn_dist.errors import Diverged, Interrupted
 from lgcn_dist.graph.manifest import Manifest
+from lgcn_dist.jobs.baselines import choices_in, choose_blend, open_choices, score_baselines
 from lgcn_dist.jobs.evaluate import score
+from lgcn_dist.jobs.outcome import log_outcome
+from lgcn_dist.jobs.pacing import is_improving, note_validation
 from lgcn_dist.jobs.run_folder import MetricsLog, RunFolder, TrainResult
 from lgcn_dist.jobs.signals import stop_requests
 from lgcn_dist.jobs.tracking.relay import tracking
@@ -60,7 +63,7 @@ class Driver:
 
     @property
     def _is_over(self) -> bool:
-        return self._state.stopped_early or self._step >= self._config.steps
+        return self._state.stopped_early or self._step >= int(self._config.steps)
 
     def train(self) -> TrainResult:
         with tracking(self._run) as self._track:
@@ -78,7 +81,7 @@ class Driver:
     def _train(self) -> TrainResult:
         config, state, checkpoint, team = self._config, self._state, self._checkpoint, self._team
         if checkpoint.weights:
-            team.each("load_weights", checkpoint.weights)
+            team.each("load_weights", checkpoint.weights, False)  # a warm start leaves the old blend behind
         team.each(
             "start_training",
             config,
@@ -89,7 +92,7 @@ class Driver:
         )
         self._began = time.monotonic() - state.elapsed
 
-        with stop_requests() as stop, progress("Training", config.steps, self._step) as report:
+        with stop_requests() as stop, progress("Training", int(config.steps), self._step) as report:
             while not self._is_over:
                 # Here, so that a run which resumes at a validation is judged as an unbroken one is.
                 if self._watch and state.best_val and self._step % int(config.eval_every) == 0:
@@ -98,8 +101,8 @@ class Driver:
                     self._take_steps()
                 with self._timed("val_time"):
                     val = self._validate() if self._step % int(config.eval_every) == 0 else {}
-                if val and config.patience is not None:
-                    state.stopped_early = self._step - state.best_step >= int(config.patience)
+                if val:
+                    note_validation(state, config)
                 if val or self._step % _LOG_EVERY == 0 or self._is_over:
                     report(self._step, self._log(val))
                 stopping = stop.is_set()
@@ -114,10 +117,10 @@ class Driver:
 
     def _take_steps(self) -> None:
         config = self._config
-        intervals = (_LOG_EVERY, int(config.eval_every), config.checkpoint_every, config.steps)
+        intervals = (_LOG_EVERY, int(config.eval_every), config.checkpoint_every, int(config.steps))
         steps = min(self._steps_per_call, *(interval - self._step % interval for interval in intervals))
         began = time.monotonic()
-        reports: list[StepReport] = self._team.each("train", steps)
+        reports: list[StepReport] = self._team.each("train", steps, self._state.lr_share)
         self._steps_per_call = max(1, int(steps * _SECONDS_BETWEEN_CALLS / (time.monotonic() - began)))
         if not all(report.is_finite for report in reports):
             self._metrics.flush()
@@ -137,17 +140,11 @@ class Driver:
 
     def _validate(self) -> Scores:
         state, metric = self._state, self._config.metric
-        choices = {"threshold": None} if self._manifest.labels.kind == "multilabel" else {}
-        val = score(self._team, self._manifest, "val", **choices)
+        val = score(self._team, self._manifest, "val", **open_choices(self._manifest))
         if val and (not state.best_val or merit(val, metric) > merit(state.best_val, metric)):
             state.best_step, state.best_val = self._step, val
             self._checkpoint.best_weights = self._weights("best")
         return val
-
-    @property
-    def _chosen(self) -> Scores:
-        """What validation chose beside the weights."""
-        return {name: value for name, value in self._state.best_val.items() if name == "threshold"}
 
     def _log(self, val: Scores) -> str:
         totals, self._since_log = self._since_log, Counter()
@@ -179,34 +176,58 @@ class Driver:
         self._claim.verify()
         self._metrics.flush()
         checkpoint.commit(self._run.checkpoints, self._claim)
-        self._publish()
+        if (
+            self._state.best_val or not self._is_over
+        ):  # or else they are about to be scored for the first time
+            self._publish(self._best_weights, self._state.best_val)
 
-    def _publish(self) -> Weights:
-        """Saves the best model so far, which is the latest where nothing has been validated."""
-        weights = self._checkpoint.best_weights or self._checkpoint.weights
+    @property
+    def _best_weights(self) -> Weights:
+        """Where nothing has been validated, they are the latest."""
+        return self._checkpoint.best_weights or self._checkpoint.weights
+
+    def _publish(self, weights: Weights, val: Scores) -> None:
+        """Saves the model, with what validation chose beside its weights."""
         if weights != self._published:
-            target = self._card.target and self._card.target.model_copy(update=self._chosen)
-            SavedModel(self._card.model_copy(update={"target": target}), weights).commit(
-                self._run.model, self._claim
-            )
+            target = self._card.target and self._card.target.model_copy(update=choices_in(val))
+            model = SavedModel(self._card.model_copy(update={"target": target}), weights)
+            model.commit(self._run.model, self._claim)
             self._published = weights
-        return weights
 
     def _finish(self) -> TrainResult:
-        log.info("Scoring after %d steps", self._step)
+        team, manifest, card, state = self._team, self._manifest, self._card, self._state
+        metric, with_test = self._config.metric, not self._watch
+        log.info("Scoring the model and the baselines after %d steps", self._step)
         # No checkpoint holds this last validation, so a run that is later continued ends as if unbroken.
         if self._step % int(self._config.eval_every):
             self._validate()
-        self._team.each("load_weights", self._publish())
+        weights, val = self._best_weights, state.best_val
+        team.each("load_weights", weights)
+        trained_on = state.position.epoch * self._schedule.examples + state.position.consumed
+        baselines = score_baselines(team, manifest, card, metric, trained_on, with_test)
+        blend = choose_blend(team, manifest, card, metric, baselines) if card.model.linear_path else None
+        if blend:
+            team.each("blend_with", *blend)
+            weights, val = self._weights("blended"), score(team, manifest, "val", **open_choices(manifest))
+        test = score(team, manifest, "test", **choices_in(val)) if with_test else {}
+        if not (val or test):
+            score(team, manifest, "train")  # which refuses a model whose outputs are not finite
+        self._publish(weights, val)
         result = TrainResult(
             steps=self._step,
-            best_step=self._state.best_step or self._step,
-            stopped_early=self._state.stopped_early,
-            classes=self._card.classes,
-            val=self._state.best_val,
-            test={} if self._watch else score(self._team, self._manifest, "test", **self._chosen),
+            best_step=state.best_step or self._step,
+            stopped_early=state.stopped_early,
+            still_improving=is_improving(state),
+            classes=card.classes,
+            val=val,
+            test=test,
+            baselines=baselines,
         )
+        if blend:
+            result["blend"] = {"network": blend.network_share, blend.baseline: blend.linear_share}
+        if with_test:
+            log_outcome(result, metric)
         self._claim.verify()
         self._run.staged.remove()
-        self._claim.write_json(self._run.result, result)
+        self._run.finish(result, self._claim)
         return result

@@ -1,4 +1,4 @@
-"""How to train, from what `prepare` found. docs/defaults.md has the same rules as tables."""
+"""The ways of training among which validation chooses. docs/defaults.md has the same recipes as a table."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,16 +7,21 @@ from lgcn_dist.config import Config
 from lgcn_dist.config.values import BATCH_SIZE
 from lgcn_dist.graph.manifest import Manifest
 
-_SMALL_GRAPH_EDGES = 2_000_000  # up to here a step can afford all neighbours, as evaluation sees them
-_COMPACT_GRAPH_NODES = 50_000  # up to here a step can also afford to reach every node
+# These say what a step can afford, and nothing of what suits the labels.
+_SMALL_GRAPH_EDGES = 2_000_000  # up to here a step can take all neighbours, as evaluation sees them
+_COMPACT_GRAPH_NODES = 50_000  # up to here a step can also reach every node
+_LOW_DEGREE = 10  # from here, two hops reach most of a compact graph
+
+# These order the recipes, which counts only where they are not raced.
 _FEW_LABELS_OF_A_CLASS, _FEW_LABELS_SHARE = 100, 0.2
 _AMPLE_LABELS_OF_A_FEATURE = 100
-_NARROW, _WIDE = 32, 1000  # features
-_LOW_DEGREE = 10
+
+_WIDE = 1000  # features
 _PRIOR, _PRIOR_OF_A_FEATURE, _MOST_DECAY = 0.7, 0.0012, 0.03
 _ROW_SCALE = 0.04  # of the values in a row that sums to one, for a typical bag of words
 
 Recipe = dict[str, Any]
+
 _BY_TASK: dict[str, Recipe] = {
     "graph": {"sampler.batch_size": 64, "model.dropout": 0.0, "train.lr": 0.003},
     "link": {"model.hidden_channels": 64, "model.dropout": 0.2, "train.weight_decay": 0.0},
@@ -25,15 +30,14 @@ _BY_TASK: dict[str, Recipe] = {
 
 @dataclass(frozen=True)
 class Traits:
-    """Only what training may see goes into them."""
+    """The sizes of the part of the graph that training may see."""
 
     is_small: bool
     is_compact: bool
-    has_few_labels: bool  # so the edges and the unlabelled nodes must do much of the work
-    has_ample_labels: bool  # for the number of features, so a model hardly overfits
+    has_classes: bool
     learns_vectors: bool
-    is_narrow: bool
     degree: float
+    nodes: int
     labels: int
     classes: int
     width: int
@@ -41,26 +45,25 @@ class Traits:
     @classmethod
     def of(cls, manifest: Manifest, inductive: bool) -> Self:
         labels, features = manifest.labels, manifest.features
-        count, outputs = labels.examples["train"], max(1, len(labels.present("train")))
-        width = features.width + sum(map(len, features.vocabularies)) - sum(map(len, features.unseen_values))
-        few = min(_FEW_LABELS_OF_A_CLASS * outputs, _FEW_LABELS_SHARE * manifest.visible_nodes)
         is_small = manifest.stored_edges <= _SMALL_GRAPH_EDGES
         return cls(
             is_small=is_small,
             is_compact=is_small and manifest.visible_nodes <= _COMPACT_GRAPH_NODES,
-            has_few_labels=labels.kind == "classes" and count < few,
-            has_ample_labels=0 < _AMPLE_LABELS_OF_A_FEATURE * width <= count,
+            has_classes=labels.kind == "classes",
             # A vector that is learned for one node says nothing of a node that training does not see.
             learns_vectors=not features.columns and manifest.task != "graph" and not inductive,
-            is_narrow=width < _NARROW,
             degree=manifest.stored_edges / max(1, manifest.visible_nodes),
-            labels=count,
-            classes=outputs,
-            width=width,
+            nodes=manifest.visible_nodes,
+            labels=max(1, labels.examples["train"]),
+            classes=max(1, len(labels.present("train"))),
+            width=features.width
+            + sum(map(len, features.vocabularies))
+            - sum(map(len, features.unseen_values)),
         )
 
 
-def plain_recipe(config: Config, traits: Traits) -> Recipe:
+def _plain(config: Config, traits: Traits) -> Recipe:
+    """Returns the settings that the other recipes amend."""
     follows_its_paper = config.model.name in ("lgcn", "gcn")
     return {
         "model.hidden_channels": 32,
@@ -69,10 +72,11 @@ def plain_recipe(config: Config, traits: Traits) -> Recipe:
         "model.node_dropout": 0.0,
         "model.norm": "none" if follows_its_paper else "layer",
         "model.residual": not follows_its_paper,
-        "model.scaling": "column",
+        "model.scaling": "robust",
         "model.embedding": "gcn",
         "model.hops": 1,
         "model.k": 8,
+        "model.degree_features": False,
         "model.node_embedding": 64 * traits.learns_vectors,
         "sampler.batch_size": BATCH_SIZE,
         "train.lr": 0.01,
@@ -82,15 +86,20 @@ def plain_recipe(config: Config, traits: Traits) -> Recipe:
     } | _BY_TASK.get(config.task, {})
 
 
-def _for_few_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
+def _dropout(config: Config, usual: float) -> float:
+    """The other kinds of noise follow this one, so that `model.dropout=0` switches them all off."""
+    return usual if config.model.dropout == "auto" else config.model.dropout
+
+
+def _smooth(config: Config, traits: Traits) -> Recipe:
+    """Few weights, whose outputs spread far: for few labels, and neighbours that tend to share them."""
+    dropout = _dropout(config, 0.4 if traits.width >= _WIDE else 0.2)
     # The same prior weighs more against fewer labels, and more features offer more ways to fit them.
     decay = min(_MOST_DECAY, max(_PRIOR, _PRIOR_OF_A_FEATURE * traits.width) / traits.labels)
-    # Among few classes, confident guesses soon agree on a wrong one.
-    consistency = min(2.0, round(traits.classes / 3, 2))
     recipe: Recipe = {
+        "model.dropout": dropout,
         "model.input_dropout": dropout,
         "model.node_dropout": dropout,
-        "model.hops": 1 if not traits.is_compact else 6 if traits.degree < _LOW_DEGREE else 2,
         # A few labels are easily fitted through an LGCL, which weight decay holds back less.
         "model.k": 2,
         "model.conv_channels": 1,
@@ -98,49 +107,71 @@ def _for_few_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
         "train.lr": 0.02,
         "train.weight_decay": decay * (_ROW_SCALE if config.model.scaling == "row" else 1),
         "train.averaging": 0.95,
-        "train.consistency": consistency * bool(dropout and not config.data.inductive),
     }
-    if config.model.name == "lgcn" and traits.is_compact and config.model.residual is not True:
-        recipe["model.embedding"] = "smoothed"
+    if traits.has_classes and dropout and not config.data.inductive:
+        # Among few classes, confident guesses soon agree on a wrong one.
+        recipe["train.consistency"] = min(2.0, round(traits.classes / 3, 2))
+    if traits.is_compact:
+        recipe["model.hops"] = 6 if traits.degree < _LOW_DEGREE else 2
+        if config.model.name == "lgcn" and config.model.residual is not True:
+            recipe["model.embedding"] = "smoothed"
     return recipe
 
 
-def _for_many_labels(config: Config, traits: Traits, dropout: float) -> Recipe:
-    recipe: Recipe = {
-        "model.hidden_channels": 64,
-        "model.input_dropout": 0.6 * dropout * (not traits.is_narrow and not traits.has_ample_labels),
-        "train.weight_decay": 0.0 if traits.has_ample_labels else 5e-4,
-        "train.averaging": 0.95,
-    }
+def _residual(config: Config, traits: Traits, hops: int) -> Recipe:
+    """Layers that add to a node's own row, which therefore counts whatever the neighbours are like."""
+    recipe: Recipe = {"model.hidden_channels": 64, "train.averaging": 0.95}
     if config.model.name == "lgcn":
         recipe |= {"model.residual": True, "model.norm": "layer", "model.conv_channels": 16}
-        recipe |= {"model.hops": 2 + traits.is_narrow if traits.is_compact else 1}
-        recipe |= {"model.degree_features": traits.is_narrow}
+        recipe["model.hops"] = hops if traits.is_compact else 1
     if traits.is_compact and traits.degree >= _LOW_DEGREE and config.sampler.max_nodes in ("auto", None):
         recipe["sampler.batch_size"] = 4 * BATCH_SIZE  # any batch reaches most of such a graph
     return recipe
 
 
-def _for_no_features(config: Config, traits: Traits, dropout: float) -> Recipe:
+def _cautious(config: Config, traits: Traits) -> Recipe:
+    """Much noise: for more features than the labels can pin down."""
+    dropout = _dropout(config, 0.5)
+    return _residual(config, traits, 2) | {"model.dropout": dropout, "model.input_dropout": 0.6 * dropout}
+
+
+def _flexible(config: Config, traits: Traits) -> Recipe:
+    """Little noise and no penalty: for many labels and few features."""
+    return _residual(config, traits, 3) | {
+        "model.dropout": _dropout(config, 0.1),
+        # On a larger graph they would keep the features from being read in place.
+        "model.degree_features": traits.is_small and config.model.name == "lgcn",
+        "train.weight_decay": 0.0,
+    }
+
+
+def _vectors(config: Config, traits: Traits) -> Recipe:
     """A learned vector can fit its own node's label, so it gets the dropout and the rest stays small."""
     recipe: Recipe = {
         "model.dropout": 0.0,
-        "model.input_dropout": 0.8 * bool(dropout),
+        "model.input_dropout": 0.8 * bool(_dropout(config, 0.5)),
+        "model.node_embedding": 32,
+        "model.conv_channels": 4,
         "train.weight_decay": 0.0,
     }
-    recipe |= {"model.node_embedding": 32, "model.conv_channels": 4}
     if traits.is_compact and config.sampler.max_nodes in ("auto", None):
         recipe["sampler.batch_size"] = 16 * BATCH_SIZE
     return recipe
 
 
-def node_recipe(config: Config, traits: Traits) -> Recipe:
-    """The other kinds of noise follow `model.dropout`, so that setting it to 0 switches them all off."""
-    dropout = config.model.dropout
-    if dropout == "auto" and traits.has_few_labels:
-        dropout = 0.4 if traits.width >= _WIDE else 0.2
-    elif dropout == "auto":
-        dropout = 0.1 if traits.has_ample_labels else 0.5
-    by_labels = _for_few_labels if traits.has_few_labels else _for_many_labels
-    by_labels = _for_no_features if traits.learns_vectors else by_labels
-    return {"model.dropout": dropout} | by_labels(config, traits, dropout)
+def _likeliest(traits: Traits) -> str:
+    few = min(_FEW_LABELS_OF_A_CLASS * traits.classes, _FEW_LABELS_SHARE * traits.nodes)
+    if traits.has_classes and traits.labels < few:
+        return "smooth"
+    return "flexible" if traits.labels >= _AMPLE_LABELS_OF_A_FEATURE * traits.width else "cautious"
+
+
+def recipes_for(config: Config, traits: Traits) -> dict[str, Recipe]:
+    """Returns the recipes that apply by name, beginning with the one that the sizes alone would pick."""
+    plain = _plain(config, traits)
+    if config.task != "node":
+        return {"plain": plain}
+    if traits.learns_vectors:
+        return {"vectors": plain | _vectors(config, traits)}
+    makers = {"smooth": _smooth, "cautious": _cautious, "flexible": _flexible}
+    return {name: plain | makers[name](config, traits) for name in (_likeliest(traits), *makers)}

@@ -12,11 +12,17 @@ from lgcn_dist.training.checkpoints import Checkpoint
 _FREE = (*PLACES, "retrain.", "tune.", "train.steps")
 
 
+def _is_settled_by_a_run(key: str) -> bool:
+    """For an address, `auto` names a cluster. A device is chosen afresh, and a column may have that name."""
+    return key not in ("cluster.address", "cluster.device") and ".columns." not in key
+
+
 def _inherit(config: Config, record: RunRecord, fingerprint: str, run: RunFolder) -> Config:
     """Fills in what was settled when the run began, and refuses any other difference."""
     new, saved = flatten(config.model_dump()), flatten(record.config.model_dump())
-    settled = {key: saved[key] for key, value in new.items() if value == "auto" and ".columns." not in key}
-    settled.pop("cluster.device", None)
+    settled = {key: saved[key] for key, value in new.items() if value == "auto" and _is_settled_by_a_run(key)}
+    if settled.get("model.linear_path") == "auto":  # format 1 has no such setting, and no such path
+        saved["model.linear_path"] = settled["model.linear_path"] = False
     if new["cluster.workers"] not in ("auto", saved["cluster.workers"]):
         settled = {key: value for key, value in settled.items() if not key.startswith("cluster.")}
     new |= settled
@@ -37,17 +43,17 @@ def plan_resume(run: RunFolder, config: Config, fingerprint: str) -> tuple[Confi
     """The settings to use, and the result to repeat if there is nothing left to do. Writes nothing."""
     if (record := run.record()) is None:
         return config, None
-    result: TrainResult | None = run.result.read_json()
+    result = run.read_result()
     done = result["steps"] if result else Checkpoint.latest_step(run.checkpoints)
     if not (done or run.model.names()):
         return config, None
     config = _inherit(config, record, fingerprint, run)
-    if config.train.steps < done:
+    if int(config.train.steps) < done:
         raise InputError(
             f"{run.location} has already trained {done} steps, more than train.steps={config.train.steps}. "
             "Raise train.steps, or choose a new output."
         )
-    if result and (result["stopped_early"] or done == config.train.steps):
+    if result and (result["stopped_early"] or done == config.train.steps) and run.has_intact_model():
         return config, result
     return config, None
 

@@ -9,7 +9,14 @@ from lgcn_dist.config import ModelConfig
 from lgcn_dist.nn.network import Network
 
 # By name, because importing PyG takes seconds.
-_MODELS = {"lgcn": "lgcn:LGCN", "gcn": "gcn:GCN", "sage": "sage:SAGE", "gat": "gat:GAT", "mpnn": "mpnn:MPNN"}
+_MODELS = {
+    "lgcn": "lgcn:LGCN",
+    "gcn": "gcn:GCN",
+    "sage": "sage:SAGE",
+    "gat": "gat:GAT",
+    "mpnn": "mpnn:MPNN",
+    "mlp": "mlp:MLP",
+}
 
 
 def build_model(config: ModelConfig, in_channels: int, out_channels: int, edge_channels: int = 0) -> Network:
@@ -24,9 +31,10 @@ def build_model(config: ModelConfig, in_channels: int, out_channels: int, edge_c
     return model(**{name: value for name, value in settings.items() if name in named})
 
 
-def examine_model(config: ModelConfig, edge_channels: int) -> None:
-    """Raises what building the model would raise."""
+def examine_model(config: ModelConfig, edge_channels: int) -> set[str]:
+    """Raises what building a user's model would raise, and returns the arguments that its layer takes."""
     with torch.random.fork_rng([]):
         small = {"num_layers": 1, "dropout": 0.0, "input_dropout": 0.0, "node_dropout": 0.0, "norm": "none"}
         width = 32 if config.hidden_channels == "auto" else config.hidden_channels
-        build_model(config.replace(hidden_channels=width, **small), 1, 1, edge_channels)
+        model = build_model(config.replace(hidden_channels=width, **small), 1, 1, edge_channels)
+    return {name for module in model.modules() for name in getattr(module, "arguments", ())}

@@ -26,7 +26,7 @@ class PygLayer(Layer):
     def __init__(self, conv: nn.Module, channels: int, edge_channels: int) -> None:
         super().__init__()
         self.conv = conv
-        self._takes = set(inspect.signature(conv.forward).parameters) - (
+        self.arguments = set(inspect.signature(conv.forward).parameters) - (
             {"edge_attr"} if not edge_channels else set()
         )
         self._sum_scale: Tensor | None = None
@@ -45,7 +45,9 @@ class PygLayer(Layer):
     def _call(self, x: Tensor | tuple[Tensor, Tensor], block: Block) -> Tensor:
         size = len(block.src_degree), block.num_dst
         offered = {"edge_attr": block.edge_attr, "edge_weight": block.edge_weight, "size": size}
-        given = {name: value for name, value in offered.items() if name in self._takes and value is not None}
+        given = {
+            name: value for name, value in offered.items() if name in self.arguments and value is not None
+        }
         return self.conv(x, block.edge_index, **given)
 
     def propagate(self, x_src: Tensor, x_dst: Tensor, block: Block) -> Tensor:

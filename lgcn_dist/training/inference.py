@@ -23,6 +23,7 @@ from lgcn_dist.ops.gpu import memory
 from lgcn_dist.ops.rows import Column
 from lgcn_dist.ops.stored_rows import StoredRows
 from lgcn_dist.ops.threads import side_by_side
+from lgcn_dist.progress import progress
 from lgcn_dist.sampling.bfs import Bounds, bfs
 from lgcn_dist.tasks.task import NO_ROWS, Inferred
 from lgcn_dist.training.encoder import Encoder, NodeInputs
@@ -31,7 +32,6 @@ from lgcn_dist.training.node_embedding import NodeEmbedding
 from lgcn_dist.training.node_sets import EDGE_BYTES, NodeSets
 from lgcn_dist.training.reports import Seat
 
-_DEGREE = State("degree", 1)
 _CHUNK_BYTES = 64 << 20
 _SHARES_OF_GPU = 4  # of its free memory: one for a chunk, and one for a pass's whole input
 _COPIES_OF_A_ROW = 4
@@ -53,7 +53,10 @@ class Inference:
         encoder: Encoder,
         seat: Seat,
         learned: NodeEmbedding | None,
+        name: str = "network",
     ) -> None:
+        """Engines that share a graph need different names, which keep their files apart."""
+        self._degree = State(f"{name}-degree", 1)
         self._graph, self._network, self._encoder, self._seat = graph, network, encoder, seat
         self._learned, self.share = learned, (seat.rank, seat.workers)
         self._needed: dict[str, list[np.ndarray]] = {}
@@ -67,14 +70,14 @@ class Inference:
         self._embedding: State | None = None
         for number in range(network.depth + 1):
             rows, embedding, is_projected = self._compute(number, NO_ROWS)
-            self._states.append(State(f"pass-{number}", rows.shape[1]))
+            self._states.append(State(f"{name}-pass-{number}", rows.shape[1]))
             self._is_projected.append(is_projected)
             if embedding is not None and number < network.depth:
-                self._embedding = State("embedding", embedding.shape[1])
+                self._embedding = State(f"{name}-embedding", embedding.shape[1])
         if network.opens_with_layer and not self._is_projected[0] and self._reads_in_place(0):
             self._reads_shards = encoder.in_place(graph) is not None
         if self._reads_shards:
-            self._states[0] = State("pass-0", 0)
+            self._states[0] = State(f"{name}-pass-0", 0)
         kept = self._states[: -1 if graph.manifest.task == "node" else None]
         size = 4 * sum(state.width for state in kept) * len(graph.host_nodes)
         graph.scratch.require(size, "holding the hidden layers")
@@ -86,7 +89,7 @@ class Inference:
         """Keeps what `run` gives where every worker can read it."""
         for nodes, rows, _ in self.run(view, split):
             self._keep(self._states[-1], nodes, rows)
-        self._wait_for_all()
+        self.wait_for_all()
         return self._states[-1]
 
     def run(self, view: View, split: str | None = None, embeddings: bool = False) -> Iterator[Inferred]:
@@ -107,12 +110,21 @@ class Inference:
                 members = members & ~held.members[number]  # validation has done most of the test's work
             self._open_input(number)
             work = partial(self._output if number == last else self._keep_pass, number, embeddings)
-            yield from filter(None, side_by_side(work, sets.chunks(members, *self._costs(number)), threads))
+            pieces = self._reporting(number, sets.chunks(members, *self._costs(number)))
+            yield from filter(None, side_by_side(work, pieces, threads))
             self._whole_input = None
             if number < last:
-                self._wait_for_all()
+                self.wait_for_all()
         if needed and not self._learned:
             self._held = _Held(self._graph.view, [weight.clone() for weight in self._weights()], needed)
+
+    def _reporting(self, number: int, pieces: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        """Hands the pieces on. The first worker shows how far through its nodes a long pass has got."""
+        own, title = self.own_rows("degree"), f"Scoring, layer {number + 1} of {self._network.depth + 1}"
+        with progress(title, len(own), is_quiet=self._seat.rank > 0, may_be_brief=True) as report:
+            for nodes in pieces:
+                report(int(nodes[0]) - own.start, "")
+                yield nodes
 
     def _needed_by(self, sets: NodeSets, split: str) -> list[np.ndarray]:
         """For each pass, the nodes that the split's output depends on."""
@@ -134,7 +146,7 @@ class Inference:
         layers = map(self._network.layer, range(self._network.depth))
         return self._encoder.device.type == "cpu" and all(layer.reads_in_place for layer in layers)
 
-    def _wait_for_all(self) -> None:
+    def wait_for_all(self) -> None:
         if self._seat.workers > 1:
             dist.all_reduce(torch.zeros(1))  # a barrier that stays on the CPU
 
@@ -162,7 +174,7 @@ class Inference:
             hop = number - 1
             return self._network.later_pass(hop, *self._neighborhood(hop, nodes), self._is_projected[hop])
         x, degree, _ = self._encoder.read(self._graph, nodes, features=not self._reads_shards)
-        self._keep(_DEGREE, nodes, degree[:, None])
+        self._keep(self._degree, nodes, degree[:, None])
         if self._reads_shards:
             return PassOutput(torch.empty(len(nodes), 0), None, False)
         x = append_columns(x, self._learned.own_rows(nodes)) if self._learned else x
@@ -184,7 +196,7 @@ class Inference:
         self._whole_input = None
         if number and self._reads_in_place(number - 1):
             x, degree = (
-                torch.from_numpy(self._graph.state(name)) for name in (self._states[number - 1], _DEGREE)
+                torch.from_numpy(self._graph.state(name)) for name in (self._states[number - 1], self._degree)
             )
             self._whole_input = x.to(self._encoder.device), degree[:, 0].to(self._encoder.device)
 
@@ -196,7 +208,7 @@ class Inference:
         if self._whole_input is None:
             subgraph = bfs(graph, nodes, Bounds([None]))
             x, degree, count = map(
-                self._upload, graph.read([self._states[hop], _DEGREE, "degree"], subgraph.n_id)
+                self._upload, graph.read([self._states[hop], self._degree, "degree"], subgraph.n_id)
             )
             inputs = NodeInputs(x, degree[:, 0], count)
             return x, blocks_of(subgraph, inputs, self._encoder.edges(subgraph.values))[0]

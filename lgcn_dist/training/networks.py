@@ -15,7 +15,7 @@ TASKS: dict[str, type[Task]] = {"node": NodeTask, "link": LinkTask, "graph": Gra
 
 def network_of(card: ModelCard) -> Network:
     channels, head = TASKS[card.task].make_head(card.model, len(card.classes) or 1, card.directed)
-    network = build_model(card.model, card.in_channels, channels, len(card.edge_preprocessing.scale))
+    network = build_model(card.model, card.in_channels, channels, card.edge_preprocessing.for_edges().width)
     network.head = head
     return network
 

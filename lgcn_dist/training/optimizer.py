@@ -9,7 +9,7 @@ class Adam:
     """`state` has the keys `parameter/slot`, and is all that a checkpoint needs."""
 
     def __init__(self, network: nn.Module, lr: float, weight_decay: float) -> None:
-        self._parameters, self._lr, self._weight_decay = dict(network.named_parameters()), lr, weight_decay
+        self._parameters, self.lr, self._weight_decay = dict(network.named_parameters()), lr, weight_decay
         self.state = {
             f"{name}/{slot}": parameter.new_zeros(() if slot == "step" else parameter.shape)
             for name, parameter in self._parameters.items()
@@ -34,7 +34,7 @@ class Adam:
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,
-            lr=self._lr,
+            lr=self.lr,
             weight_decay=self._weight_decay,
             eps=1e-8,
             maximize=False,

@@ -82,8 +82,9 @@ class Trainer:
             guess = (both.log() / self._config.temperature).softmax(1)
         return (predicted - guess).square().sum()
 
-    def steps(self, loader: Loader, count: int) -> Tensor:
-        """Their losses."""
+    def steps(self, loader: Loader, count: int, lr_share: float = 1.0) -> Tensor:
+        """Takes `count` steps at that share of `train.lr`, and returns the loss of each."""
+        self._optimizer.lr = lr_share * float(self._config.lr)
         self._network.train()
         self.data_wait = 0.0
         with self._average.set_aside():
@@ -98,7 +99,7 @@ class Trainer:
         loss = self._backward(batch, self._schedule.step_size(self._position))
         self._optimizer.step()
         if self._learned:
-            self._learned.step(float(self._config.lr))
+            self._learned.step(self._optimizer.lr)
         self._average.update(self._position.step)
         self._position = self._schedule.after(self._position)
         return loss

@@ -12,6 +12,7 @@ from lgcn_dist.config import TrainConfig
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.reader import GraphAccess, GraphReader
 from lgcn_dist.handles import Handle
+from lgcn_dist.nn.linear_models import BLEND_PREFIX, Blend
 from lgcn_dist.ops.gpu import memory
 from lgcn_dist.ops.memory import reusing_freed_memory
 from lgcn_dist.ops.random import derive_key
@@ -23,7 +24,8 @@ from lgcn_dist.storage import Location
 from lgcn_dist.tables.pairs import Pairs
 from lgcn_dist.tables.predictions import PredictionFolder, Request
 from lgcn_dist.tasks.scores import Tally
-from lgcn_dist.tasks.task import chunks
+from lgcn_dist.tasks.task import Engine, chunks
+from lgcn_dist.training.baselines import Baselines, BlendedEngine, LinearRunner
 from lgcn_dist.training.checkpoints import Weights
 from lgcn_dist.training.diagnose import diagnose
 from lgcn_dist.training.diagnosis import Diagnosis
@@ -75,7 +77,7 @@ class Worker:
     def __init__(
         self, seat: Seat, access: GraphAccess, card: ModelCard, seed: int, sampling: Bounds | None = None
     ) -> None:
-        self._seat, self._sampling = seat, sampling
+        self._seat = seat
         self._device = device = _take_device(seat)
         with ExitStack() as cleanup:
             # In the caller's own process, all of this is put back afterwards.
@@ -87,27 +89,51 @@ class Worker:
             self._graph = graph = cleanup.enter_context(closing(GraphReader(access)))
             cleanup.enter_context(process_group(seat, graph.scratch.path))
 
-            seed_torch(derive_key(seed, "weights"), seat.device)
-            self._network = network_of(card).to(device)
-            self._encoder = Encoder(graph, card, device)
-            self._task = task_of(card, graph, self._network)
-            width = int(card.model.node_embedding)
-            self._learned = NodeEmbedding(graph, seat, width) if width else None
-            self._inference = Inference(graph, self._network, self._encoder, seat, self._learned)
+            self._training = cleanup.enter_context(ExitStack())  # what lasts for as long as a model
+            self.use_model(card, seed, sampling)
             self._cleanup = cleanup.pop_all()
+
+    @_starting
+    def use_model(self, card: ModelCard, seed: int, sampling: Bounds | None) -> None:
+        """Drops the model that the worker holds, and begins an untrained one."""
+        self._training.close()
+        graph, seat, device = self._graph, self._seat, self._device
+        seed_torch(derive_key(seed, "weights"), seat.device)
+        self._card, self._sampling, self._network = card, sampling, network_of(card).to(device)
+        self._encoder = Encoder(graph, card, device)
+        # The two refer to each other, which would keep the rows on the GPU.
+        self._training.callback(setattr, self._encoder, "hot", None)
+        self._task = task_of(card, graph, self._network)
+        width = int(card.model.node_embedding)
+        self._learned = NodeEmbedding(graph, seat, width) if width else None
+        self._inference = Inference(graph, self._network, self._encoder, seat, self._learned)
+        self._baselines = Baselines(graph, card, seat, device, self._inference)
+        self._use_blend(None)
+
+    def _use_blend(self, blend: Blend | None) -> None:
+        self._blend = blend
+        self._engine: Engine = self._inference
+        if blend:
+            linear = LinearRunner(self._graph, self._card, self._seat, self._device, blend.linear, "blend")
+            self._engine = BlendedEngine(self._graph, self._inference, linear.engine, blend)
 
     def close(self) -> None:
         self._cleanup.close()
-        self._encoder.hot = None  # the two refer to each other, which would keep the rows on the GPU
 
     def weights(self, folder: Location) -> Weights:
         """This worker's part: the network from the first, and from each its vectors, written to `folder`."""
-        state = {name: value.cpu().contiguous() for name, value in self._network.state_dict().items()}
+        tensors = self._network.state_dict()
+        if self._blend:
+            tensors |= self._blend.state_dict(prefix=BLEND_PREFIX)
+        state = {name: value.cpu().contiguous() for name, value in tensors.items()}
         network = b"" if self._seat.rank else safetensors.torch.save(state)
         return Weights(network, tuple(self._learned.save(folder) if self._learned else ()))
 
-    def load_weights(self, weights: Weights) -> None:
-        self._network.load_state_dict(safetensors.torch.load(weights.network))
+    def load_weights(self, weights: Weights, with_blend: bool = True) -> None:
+        tensors = safetensors.torch.load(weights.network)
+        blend = Blend.take_from(tensors)
+        self._network.load_state_dict(tensors)
+        self._use_blend(blend if with_blend else None)
         if self._learned:
             self._learned.load(weights.vectors)
 
@@ -130,13 +156,15 @@ class Worker:
         memory.settle(self._device)
         batcher = Batcher(graph, self._encoder, self._task, self._network)
         loader = Loader(samplers, schedule, position, seat.rank, batcher, sample_here)
-        self._loader = self._cleanup.enter_context(closing(loader))
+        self._loader = self._training.enter_context(closing(loader))
         empty = batcher.empty(self._network.depth)
         self._trainer = Trainer(
             self._network, self._task, self._learned, config, seat, schedule, position, empty
         )
         if optimizer_state:
             self._trainer.load_optimizer_state(optimizer_state)
+        elif self._learned:
+            self._learned.reset_optimizer()  # a warm start brings the sums of the run before
 
     def _own_sampling(self, graph: GraphReader, is_helped: bool) -> Sample | None:
         free, manifest, bounds = memory.free_bytes(self._device), graph.manifest, self._sampling
@@ -156,11 +184,11 @@ class Worker:
         )
 
     @_stepping
-    def train(self, steps: int) -> StepReport:
+    def train(self, steps: int, lr_share: float = 1.0) -> StepReport:
         rows_before = self._graph.rows_read.copy()
         threads = self._seat.threads
         with sharing_cores(threads - max(1, threads * 3 // 4), self._loader.is_idle):
-            losses = self._trainer.steps(self._loader, steps)
+            losses = self._trainer.steps(self._loader, steps, lr_share)
             is_finite = all(bool(part.isfinite().all()) for part in (losses, *self._network.parameters()))
         return StepReport(
             losses.tolist(), is_finite, self._trainer.data_wait, self._graph.rows_read - rows_before
@@ -171,11 +199,30 @@ class Worker:
         """`leave_out` are files that `record_training_examples` wrote, for this graph or another."""
         seen = Seen(leave_out, self._graph.scratch)
         fresh = (lambda keys: ~seen.holds(keys)) if leave_out else None
-        return reduce(operator.add, self._task.tallies(self._inference, split, fresh))
+        return reduce(operator.add, self._task.tallies(self._engine, split, fresh))
+
+    @_inferring
+    def fit_baseline(self, name: str, examples: int, metric: str, choices: dict[str, None]) -> bytes:
+        self._training.close()  # the batches that were fetched ahead, and the cached rows, make room
+        return self._baselines.fit(name, examples, metric, choices)
+
+    def load_baseline(self, name: str, weights: bytes) -> None:
+        self._baselines.load(name, weights)
+
+    @_inferring
+    def evaluate_baseline(self, name: str, split: str) -> Tally:
+        return self._baselines.tally(name, split, self._task)
+
+    @_inferring
+    def try_blends(self, name: str, shares: Sequence[tuple[float, float]], examples: int) -> list[Tally]:
+        return self._baselines.try_blends(name, shares, examples)
+
+    def blend_with(self, name: str, network_share: float, linear_share: float) -> None:
+        self._use_blend(self._baselines.blend(name, network_share, linear_share))
 
     @_inferring
     def diagnose(self, card: ModelCard, split: str) -> Diagnosis:
-        return diagnose(self._task, self._inference, self._graph, card, split)
+        return diagnose(self._task, self._engine, self._graph, card, split)
 
     def record_training_examples(self, folder: Location, earlier: Sequence[Location]) -> list[Location]:
         """Writes the keys of this worker's share of the training examples, less those in `earlier`."""
@@ -189,4 +236,4 @@ class Worker:
 
     @_inferring
     def predict(self, folder: PredictionFolder, request: Request) -> int:
-        return folder.write_parts(self._seat.rank, self._task.predictions(self._inference, request))
+        return folder.write_parts(self._seat.rank, self._task.predictions(self._engine, request))

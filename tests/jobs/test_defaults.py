@@ -1,5 +1,7 @@
 """Settings that follow the graph, and the training methods that they switch on."""
 
+import threading
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -65,7 +67,10 @@ def test_unlabelled_seeds_keep_within_the_bound_and_resume_bit_for_bit(tmp_path,
     sizes, real = [], loader.Batcher.batch
 
     def record(self, seeds, subgraph):
-        sizes.append((len(seeds.targets), len(set(seeds.nodes)), len(seeds.nodes), len(subgraph.n_id)))
+        is_a_step = threading.current_thread() is not threading.main_thread()  # or it is for a baseline
+        sizes.append(
+            (is_a_step and len(seeds.targets), len(set(seeds.nodes)), len(seeds.nodes), len(subgraph.n_id))
+        )
         return real(self, seeds, subgraph)
 
     monkeypatch.setattr(loader.Batcher, "batch", record)
@@ -113,7 +118,7 @@ def test_the_saved_weights_are_the_moving_average_of_the_trained_ones(tmp_path, 
     ("settings", "message"),
     [
         (["train.consistency=1", "task=link"], "for nodes with one class"),
-        (["sampler.unlabelled=5"], "needs train.consistency"),
+        (["sampler.unlabelled=5", "train.consistency=0"], "needs train.consistency"),
         (
             ["data.columns.features=[]", "model.degree_features=false", "model.node_embedding=0"],
             "no features",

@@ -168,7 +168,9 @@ def test_early_stopping_keeps_the_best_model_and_scores_the_test_split_once(
     splits, real = [], Worker.evaluate
     monkeypatch.setattr(Worker, "evaluate", lambda self, split, _: splits.append(split) or real(self, split))
     settings = {"metric": "loss", "lr": 0.2, "patience": 10, "eval_every": 2}
-    result = lgcn_dist.train(small_data, train=settings, output=tmp_path)
+    result = lgcn_dist.train(
+        small_data, "train.steps=500", "model.linear_path=false", train=settings, output=tmp_path
+    )
     assert result["stopped_early"]
     assert result["steps"] == result["best_step"] + 10
     assert result["val"]["loss"] == min(line["val"]["loss"] for line in metrics(tmp_path))
