@@ -1,7 +1,7 @@
 """What a prepared graph holds. docs/formats.md describes the files."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
@@ -16,6 +16,7 @@ from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import MANIFEST
 from lgcn_dist.storage.sealed import read_sealed
 from lgcn_dist.tables.features import FeatureColumn
+from lgcn_dist.tables.schema import Schema, hash_slots
 
 FORMAT = 2
 TRAINING_EXAMPLES = "train"  # read by position in the training split
@@ -25,6 +26,11 @@ View = Literal["train", "val", "all"]
 
 def in_view(array: str, view: View) -> str:
     return array if view == "all" else f"{view}.{array}"
+
+
+def token_array(place: int) -> str:
+    """Names the array that has the hashes of the feature column at this place."""
+    return f"tokens-{place}"
 
 
 class StoredArray(BaseModel):
@@ -56,6 +62,7 @@ class FeatureInfo(BaseModel):
     # The rest describes only the rows that training sees.
     unseen_values: list[list[str]] = []  # those of the vocabularies that are in none of them
     nonzeros: int = 0  # in a row, on average
+    tokens: int = 0  # the hashes of a node, on average
     # For each column of the matrix:
     mean: list[float]
     deviation: list[float]
@@ -67,8 +74,18 @@ class FeatureInfo(BaseModel):
         return len(self.mean)
 
     @property
+    def number_bytes(self) -> int:
+        """What a row's numbers take in a batch, on average."""
+        return 16 * self.nonzeros if self.sparse else 4 * self.width
+
+    @property
+    def token_arrays(self) -> list[str]:
+        """The names of the nodes' arrays of hashes, one for each hashed column."""
+        return [token_array(place) for place, column in enumerate(self.columns) if column.is_hashed]
+
+    @property
     def arrays(self) -> list[str]:
-        return ["numbers"] * bool(self.width) + ["categories"] * bool(self.vocabularies)
+        return ["numbers"] * bool(self.width) + ["categories"] * bool(self.vocabularies) + self.token_arrays
 
 
 class Manifest(BaseModel):
@@ -105,6 +122,11 @@ class Manifest(BaseModel):
         return sum(shard.edges for shard in self.shards)
 
     @property
+    def edge_width(self) -> int:
+        """The floats that an edge stores: its hashes, then its numbers."""
+        return hash_slots(self.edge_features.columns) + self.edge_features.width
+
+    @property
     def edge_cut(self) -> float:
         return sum(shard.cut_edges for shard in self.shards) / max(1, self.stored_edges)
 
@@ -125,8 +147,7 @@ class Manifest(BaseModel):
     def feature_bytes(self) -> int:
         """What a node's features take in a batch, on average."""
         features = self.features
-        numbers = 16 * features.nonzeros if features.sparse else 4 * features.width
-        return 16 + numbers + 16 * len(features.vocabularies)
+        return 16 + features.number_bytes + 16 * (len(features.vocabularies) + features.tokens)
 
     def split_size(self, split: str) -> int:
         return self.labels.examples[split]
@@ -146,3 +167,16 @@ class PreparedGraph:
         way_on = f"Delete {location} to have it prepared again."
         manifest = read_sealed(location / MANIFEST, Manifest, FORMAT, way_on)
         return cls(location, manifest) if manifest else None
+
+    def with_dates_of(self, schema: Schema) -> Self:
+        """Returns the graph with its dates known as such. Format 1 calls them numbers."""
+
+        def dated(info: FeatureInfo, layout: list[FeatureColumn]) -> FeatureInfo:
+            dates = {column.name: column for column in layout if column.kind == "date"}
+            return info.model_copy(update={"columns": [dates.get(own.name, own) for own in info.columns]})
+
+        features = {
+            "features": dated(self.manifest.features, schema.nodes.features),
+            "edge_features": dated(self.manifest.edge_features, schema.edges.features),
+        }
+        return replace(self, manifest=self.manifest.model_copy(update=features))

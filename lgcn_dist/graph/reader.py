@@ -153,7 +153,7 @@ class GraphReader:
 
     def read_edges(self, nodes: np.ndarray, draw: Draw | None = None) -> tuple[Ragged, np.ndarray | None]:
         """The nodes' neighbours and, where edges have values, a row of them for each."""
-        names = ["neighbors"] + ["edge_values"] * bool(self.manifest.edge_features.width)
+        names = ["neighbors"] + ["edge_values"] * bool(self.manifest.edge_width)
         neighbors, *values = self.read(names, nodes, draw)
         return Ragged(*neighbors), as_floats(values[0][1]) if values else None
 

@@ -15,6 +15,7 @@ from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import PreparedGraph, in_view, shard_folder
 from lgcn_dist.ops.rows import Column, Pick, Ragged, as_floats, gather
 from lgcn_dist.tables.ids import keys_of
+from lgcn_dist.tables.schema import hash_slots
 from lgcn_dist.tables.splits import NO_SPLIT, TRAIN
 
 SAMPLE_ROWS = 1 << 16
@@ -111,16 +112,19 @@ def _interleave(pieces: Sequence[Column], places: Sequence[np.ndarray]) -> Colum
     return gather(picks, np.concatenate(places))
 
 
-def sample_nodes(graph: PreparedGraph, rows: int = SAMPLE_ROWS, *, seen_only: bool = True) -> NodeSample:
+def sample_nodes(
+    graph: PreparedGraph, rows: int = SAMPLE_ROWS, *, seen_only: bool = True, numbers: bool = True
+) -> NodeSample:
     """Returns about `rows` nodes, or fewer of very wide ones. A smaller graph gives all its nodes.
 
-    With `seen_only`, the nodes and the degrees are only those that training sees.
+    With `seen_only`, the nodes and the degrees are only those that training sees. Without `numbers`, the
+    matrix of numbers is left out, so that more rows fit.
     """
     manifest = graph.manifest
     population = manifest.visible_nodes if seen_only else manifest.nodes
-    rows = _rows_that_fit(rows, manifest.feature_bytes)
+    rows = _rows_that_fit(rows, manifest.feature_bytes - (0 if numbers else manifest.features.number_bytes))
     names = ["split", *["label"] * (manifest.task == "node"), *manifest.features.arrays]
-    stored = {name: name for name in names}
+    stored = {name: name for name in names if numbers or name != "numbers"}
     stored["degree"] = in_view("degree", manifest.views[0] if seen_only else "all")
 
     keys, pieces = [], []
@@ -142,11 +146,20 @@ def sample_nodes(graph: PreparedGraph, rows: int = SAMPLE_ROWS, *, seen_only: bo
 
 
 def sample_edges(graph: PreparedGraph, rows: int = SAMPLE_ROWS, *, seen_only: bool = True) -> np.ndarray:
+    """Returns the numbers among the values that `sample_edge_values` gives."""
+    return sample_edge_values(graph, rows, seen_only=seen_only)[
+        :, hash_slots(graph.manifest.edge_features.columns) :
+    ]
+
+
+def sample_edge_values(
+    graph: PreparedGraph, rows: int = SAMPLE_ROWS, *, seen_only: bool = True
+) -> np.ndarray:
     """Returns the stored values of up to about `rows` edges, as a float32 matrix in no particular order.
 
     They are the incoming edges of the nodes with the lowest keys, so an undirected edge may be there twice.
     """
-    manifest, width = graph.manifest, graph.manifest.edge_features.width
+    manifest, width = graph.manifest, graph.manifest.edge_width
     parts = [np.empty((0, width), np.float32)]
     if not width:
         return parts[0]

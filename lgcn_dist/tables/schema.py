@@ -8,6 +8,7 @@ import pyarrow as pa
 from lgcn_dist.config.values import Task
 from lgcn_dist.tables.features import FeatureColumn
 from lgcn_dist.tables.labels import LabelSchema
+from lgcn_dist.tables.tokens import MOST_OF_AN_EDGE
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,14 @@ class EdgeSchema:
 
     @property
     def columns(self) -> list[FeatureColumn]:
-        """An edge's values: its features, then its weight."""
-        return self.features + [FeatureColumn(self.weight or "weight", "number", 1)] * self.weighted
+        """An edge's features, with any categories hashed, and then its weight."""
+        features = [column.hashed() for column in self.features]
+        return features + [FeatureColumn(self.weight or "weight", "number", 1)] * self.weighted
 
     @property
     def width(self) -> int:
-        return sum(column.width for column in self.columns)
+        """The floats that an edge stores: its hashes, then its numbers."""
+        return hash_slots(self.columns) + sum(column.width for column in self.columns)
 
     @property
     def column_names(self) -> list[str]:
@@ -76,6 +79,11 @@ class Schema:
     @property
     def hides_edges(self) -> bool:
         return self.task == "link" or (self.task == "node" and self.nodes.holds_out)
+
+
+def hash_slots(edge_columns: list[FeatureColumn]) -> int:
+    """Returns how many of an edge's stored values are hashes."""
+    return sum(MOST_OF_AN_EDGE.get(column.kind, 0) for column in edge_columns)
 
 
 def looks_like_features(kind: pa.DataType) -> bool:

@@ -39,7 +39,9 @@ class Encoder:
     @property
     def row_bytes(self) -> int:
         """What a node's encoded features take, on average."""
-        stored = self._manifest.feature_bytes if self._nodes.stays_sparse else 4 * len(self._nodes.scale)
+        stored, features = self._manifest.feature_bytes, self._manifest.features
+        if not self._nodes.stays_sparse:
+            stored += 4 * features.width - features.number_bytes
         added = self._card.in_channels - self._card.preprocessing.width
         return stored + 16 * self._nodes.flags_of_a_row + 4 * added
 
@@ -91,7 +93,7 @@ class Encoder:
         if values is not None and self._manifest.weighted:
             weight = self._tensor(values[:, -1].copy())
         if values is not None and self._card.model.takes_edge_features:
-            attr = self._tensor(np.asarray(self._edges.encode({"numbers": values.copy()}).dense))
+            attr = self._tensor(self._edges.encode_edges(values))
         return weight, attr
 
     def _encode(self, graph: GraphReader, nodes: np.ndarray, features: bool = True) -> list[Rows]:

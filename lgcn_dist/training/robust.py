@@ -10,11 +10,13 @@ from lgcn_dist.graph.sparse import take_columns, unpack
 from lgcn_dist.ops.rows import Column, Ragged
 from lgcn_dist.tables.features import origins_of
 from lgcn_dist.training.curves import FEW_ROWS, Curve, Distinct
+from lgcn_dist.training.cycles import Cycle, fit_cycles
 
 MOST_DAMPED = 5.0  # what 31 times a sparse column's usual number comes to
 
 _NARROW = 32  # a vector up to this wide is taken for a row of a table
 _MOST_PIECES = 32
+_FEWEST_DATES = 16
 _OTHER_UNITS = 16  # times larger or smaller
 _SMALLEST_SPREAD = 1e-30
 
@@ -23,6 +25,7 @@ class RobustScaling(NamedTuple):
     shift: np.ndarray
     scale: np.ndarray  # 0 for a column that follows a curve
     curves: list[Curve]
+    cycles: list[Cycle]
 
 
 def _inverse(spread: np.ndarray) -> np.ndarray:
@@ -73,23 +76,31 @@ def _pieces(labels: int, columns: int) -> int:
     return min(_MOST_PIECES, int(0.4 * math.sqrt(labels / max(1, columns))))
 
 
-def fit_robust(features: FeatureInfo, numbers: Column, labels: int) -> RobustScaling:
-    """`numbers` are the sample's stored rows. The more training `labels`, the more flags a column gets."""
+def fit_robust(
+    features: FeatureInfo, numbers: Column, is_training: np.ndarray, labels: int, bends: bool
+) -> RobustScaling:
+    """`numbers` are the sample's stored rows. With `bends`, more `labels` give a column more flags."""
     origins, widths = origins_of(features.columns), [column.width for column in features.columns]
     is_tabular = np.repeat(np.array(widths) <= _NARROW, widths)
+    is_date = np.repeat([column.kind == "date" for column in features.columns], widths)
     shift, spread = np.zeros(features.width), np.zeros(features.width)
     if isinstance(numbers, Ragged):
         # Zeros must stay zeros, but for the columns that are dense in themselves.
         nonzeros = np.bincount(unpack(numbers.values)[0], minlength=features.width)
-        is_tabular &= (2 * nonzeros >= len(numbers.offsets)) | (origins != 0)
+        is_tabular &= (2 * nonzeros >= len(numbers.offsets)) | (origins != 0) | is_date
         spread = np.where(is_tabular, 0, _sparse_units(numbers, features, nonzeros))
         columns = np.flatnonzero(is_tabular)
         matrix = take_columns(numbers, columns, features.width)
     else:
         columns, matrix = np.arange(features.width), numbers.astype(np.float32, copy=False)
 
-    curves, pieces = [], _pieces(labels, int(is_tabular.sum()))
+    curves, cycles, pieces = [], list[Cycle](), _pieces(labels, int(is_tabular.sum())) if bends else 0
     for column, sample in zip(columns.tolist(), matrix.T, strict=True):
+        if is_date[column]:
+            # No label teaches what later dates mean, so the curve ends with the dates of the training rows.
+            trained = sample[is_training & ~np.isnan(sample)]
+            sample = trained if len(trained) >= _FEWEST_DATES else sample
+            cycles += fit_cycles(column, sample, labels)
         found = _distinct(sample, features, column)
         is_far = found.is_far()
         is_wild = found.counts[is_far].sum() > FEW_ROWS * found.counts.sum() or found.is_sentinel().any()
@@ -99,4 +110,4 @@ def fit_robust(features: FeatureInfo, numbers: Column, labels: int) -> RobustSca
             curves.append(Curve.fit(column, found, origins[column], 0))
         elif len(found.values) > 1:
             shift[column], spread[column] = found.where(~is_far).mean_and_spread()
-    return RobustScaling(shift + origins * (spread > 0), _inverse(spread), curves)
+    return RobustScaling(shift + origins * (spread > 0), _inverse(spread), curves, cycles)

@@ -10,10 +10,12 @@ from lgcn_dist.graph.labels import Label
 from lgcn_dist.training.checkpoints import SavedModel, Weights
 from lgcn_dist.training.curves import Curve
 from lgcn_dist.training.model_card import ModelCard
-from lgcn_dist.training.preprocessing import Preprocessing
+from lgcn_dist.training.preprocessing import MOST_TOKEN_INPUTS, Preprocessing
+from lgcn_dist.training.token_inputs import TokenInputs
 
 _STALE_SCALING = 4.0  # a column that moved by so many deviations, or such a factor, is scaled afresh
 _ORDINARY, _STALE_CURVE = 2.0, 1.0  # in deviations
+_COMMONEST = 32
 _Shapes = dict[str, tuple[int, ...]]
 
 
@@ -58,6 +60,31 @@ def _has_stale_curves(old: Preprocessing, new: Preprocessing) -> bool:
     return False
 
 
+def _extended_tokens(old: TokenInputs, new: TokenInputs) -> TokenInputs:
+    return TokenInputs(
+        buckets=old.buckets, known=_appended(old.known, new.known)[: MOST_TOKEN_INPUTS - old.buckets]
+    )
+
+
+def _has_outgrown(old: Preprocessing, new: Preprocessing) -> bool:
+    """Whether the new graph calls for inputs that the old weights cannot be carried over to."""
+    needs_buckets = (
+        now.buckets > _STALE_SCALING * then.buckets for then, now in zip(old.tokens, new.tokens, strict=True)
+    )
+    return _has_stale_curves(old, new) or any(needs_buckets) or not set(new.cycles) <= set(old.cycles)
+
+
+def _has_outgrown_edges(old: Preprocessing, new: Preprocessing) -> bool:
+    """The edges' inputs cannot grow, so a new tag or category of theirs needs a cold start."""
+    has_new = any(
+        not set(now.known[:_COMMONEST]) <= set(then.known)
+        for then, now in zip(old.tokens, new.tokens, strict=True)
+    )
+    is_stale = _is_stale(*map(np.array, (old.shift, old.scale, new.shift, new.scale)))
+    is_stale[[curve.column for curve in old.curves]] = False
+    return has_new or bool(is_stale.any()) or _has_outgrown(old, new)
+
+
 def _extended(old: Preprocessing, new: Preprocessing) -> Preprocessing:
     old_shift, old_scale, shift, scale = map(np.array, (old.shift, old.scale, new.shift, new.scale))
     is_stale = _is_stale(old_shift, old_scale, shift, scale)
@@ -67,6 +94,8 @@ def _extended(old: Preprocessing, new: Preprocessing) -> Preprocessing:
             "shift": np.where(is_stale, shift, old_shift).tolist(),
             "scale": np.where(is_stale, scale, old_scale).tolist(),
             "curves": old.curves,
+            "cycles": old.cycles,
+            "tokens": list(map(_extended_tokens, old.tokens, new.tokens)),
             "nullable": _appended(old.nullable, new.nullable),
             "vocabularies": list(map(_appended, old.vocabularies, new.vocabularies)),
         }
@@ -118,12 +147,20 @@ def warm_start(earlier: SavedModel, card: ModelCard) -> SavedModel | None:
             card.preprocessing.damps,
             extras,
             target,
-            [(c.name, c.kind, c.width) for c in columns],
+            [(c.name, c.kind.replace("date", "number"), c.width) for c in columns],
         )
 
-    if reads(old) != reads(card) or _has_stale_curves(old.preprocessing, card.preprocessing):
+    if reads(old) != reads(card) or _has_outgrown(old.preprocessing, card.preprocessing):
         return None
-    card = card.model_copy(update={"preprocessing": _extended(old.preprocessing, card.preprocessing)})
+    inputs = {"preprocessing": _extended(old.preprocessing, card.preprocessing)}
+    # The edges' flags keep their meaning only with the preprocessing that gave it to them.
+    if old.edge_preprocessing.limit or old.edge_preprocessing.tokens:
+        if card.model.takes_edge_features and _has_outgrown_edges(
+            old.edge_preprocessing, card.edge_preprocessing
+        ):
+            return None
+        inputs["edge_preprocessing"] = old.edge_preprocessing
+    card = card.model_copy(update=inputs)
     then, now = old.target, card.target
     if then and now and not _is_stale(then.shift, 1 / then.scale, now.shift, 1 / now.scale):
         card.target = now.model_copy(update={"shift": then.shift, "scale": then.scale})

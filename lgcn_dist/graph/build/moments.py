@@ -44,7 +44,7 @@ class Moments:
         if isinstance(rows, Ragged):
             _add_sparse(*unpack(rows.values), self.totals)
         else:
-            _add_dense(rows.astype(np.float32, copy=False), self.totals)
+            _add_dense(np.ascontiguousarray(rows, np.float32), self.totals)
 
 
 def summarise(totals_by_shard: Sequence[Any], rows: int) -> dict[str, Any]:

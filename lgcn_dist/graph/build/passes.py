@@ -120,6 +120,11 @@ class Passes:
 
     def read_edges(self) -> None:
         plan, schema = self._plan, self._plan.schema.edges
+        if plan.data.repeats == "sum" and (hashed := [own.name for own in schema.columns if own.is_hashed]):
+            raise InputError(
+                f"data.repeats=sum adds up the edges' features, and column '{hashed[0]}' holds no numbers. "
+                "Set data.repeats=keep, or take the column out of data.columns.edge_features."
+            )
         tasks = [(spans, self._nodes, self._cuts) for spans in self._edge_pieces]
         results = self._run("Reading edges", scan_edges, tasks)
         files = _collect(results, lambda result: self._cleaned.update(result["cleaned"]))
@@ -152,7 +157,7 @@ class Passes:
     def write_shards(self) -> Manifest:
         plan, schema, tally, labels = self._plan, self._plan.schema, self._tallies["nodes"], self.labels
         bounds, graph_bounds = self._place()
-        vocabularies = [sorted(values) for values in tally.categories.values()]
+        vocabularies = {name: sorted(values) for name, values in tally.categories.items()}
         unseen = [sorted(tally.categories[name] - seen) for name, seen in tally.seen_categories.items()]
         nonzeros = tally.nonzeros / max(1, self._visible)
         sparse = suits_sparse(schema.nodes.width, nonzeros / max(1, schema.nodes.width))
@@ -177,11 +182,12 @@ class Passes:
             graph_id_type=schema.graphs.id_type if schema.graphs else None,
             hash_ids_as=plan.data.hash_ids_as,
             features=FeatureInfo(
-                columns=schema.nodes.features,
+                columns=[own if own.name in vocabularies else own.hashed() for own in schema.nodes.features],
                 sparse=sparse,
-                vocabularies=vocabularies,
+                vocabularies=list(vocabularies.values()),
                 unseen_values=unseen,
                 nonzeros=round(nonzeros),
+                tokens=round(sum(result["tokens"] for result in written) / max(1, self._visible)),
                 **summarise([result["nodes"] for result in written], self._visible),
             ),
             edge_features=FeatureInfo(

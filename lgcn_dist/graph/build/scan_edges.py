@@ -14,11 +14,12 @@ from lgcn_dist.graph.build.scan_rows import RowSpill
 from lgcn_dist.graph.build.sort_edges import ROLE_OF_SPLIT, SPLIT_OF_ROLE, pack
 from lgcn_dist.graph.build.spill import to_batch, write_sections
 from lgcn_dist.ops.jit import Bytes, Int32s, UInt64Rows, kernel
-from lgcn_dist.tables.features import read_numbers
+from lgcn_dist.tables.features import read_numbers, read_slots
 from lgcn_dist.tables.files import Span, read_batches
 from lgcn_dist.tables.ids import keys_of, pair_keys, read_ids
 from lgcn_dist.tables.problems import BadRows, Problem, merge_problems, refuse_rows
 from lgcn_dist.tables.splits import NO_SPLIT, SHARES, SPLITS, hashed_splits, read_splits, read_times
+from lgcn_dist.tables.tokens import MOST_OF_AN_EDGE
 from lgcn_dist.tables.values import doubles
 
 Cuts = Sequence[float] | None
@@ -104,6 +105,8 @@ class _EdgeReader:
     def _values(self, columns: Mapping[str, pa.Array]) -> np.ndarray:
         schema = self._plan.schema.edges
         features = read_numbers(columns, schema.features, np.inf)
+        if slots := read_slots(columns, schema.columns, MOST_OF_AN_EDGE):
+            features = np.hstack([*slots, features])
         if not schema.weighted:
             return features
         weights = np.ones(len(features))

@@ -14,8 +14,9 @@ from lgcn_dist.graph.build.id_index import UNKNOWN, IdIndex, Listing, buckets_of
 from lgcn_dist.graph.build.plan import Plan
 from lgcn_dist.graph.build.spill import to_batch, to_matrix, write_sections
 from lgcn_dist.graph.build.tally import Tally
+from lgcn_dist.graph.manifest import token_array
 from lgcn_dist.graph.sparse import to_sparse
-from lgcn_dist.tables.features import read_categories, read_numbers
+from lgcn_dist.tables.features import read_categories, read_numbers, read_tokens
 from lgcn_dist.tables.files import Span, read_batches
 from lgcn_dist.tables.ids import keys_of, read_ids
 from lgcn_dist.tables.labels import read_labels
@@ -57,6 +58,9 @@ class RowSpill:
         row = {"key": keys, "id": self._stored_ids(ids), "label": labels, **marks}
         if schema.width:
             row["numbers"] = to_sparse(numbers) if self._plan.sizes.spills_sparse else numbers
+        for place, column in enumerate(schema.features):
+            if column.is_hashed:
+                row[token_array(place)] = read_tokens(columns.get(column.name, nulls), column)
         self._pending.append(to_batch(row | {f"category:{name}": text for name, text in categories.items()}))
         self._tally.add_rows(labels, marks["split"], marks["side"] == TRAIN, numbers, categories)
         self._pending_bytes += self._pending[-1].nbytes
@@ -66,7 +70,7 @@ class RowSpill:
     def add_unlisted(self, ids: pa.Array, side: int) -> None:
         """Rows with zero vectors and null scalars, for ids that only another table names."""
         layout = self._schema.features
-        blank = np.repeat([np.nan if c.kind == "number" else 0 for c in layout], [c.width for c in layout])
+        blank = np.repeat([0 if c.kind == "vector" else np.nan for c in layout], [c.width for c in layout])
         for start in range(0, len(ids), batch_rows(self._plan)):
             some = ids[start : start + batch_rows(self._plan)]
             self.add(some, np.tile(blank.astype(np.float32), (len(some), 1)), {}, side)

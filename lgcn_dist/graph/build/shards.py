@@ -1,6 +1,6 @@
 """The last passes: each bucket is dealt out to the shards, and each shard joins its pieces."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +17,11 @@ from lgcn_dist.graph.build.spill import read_section, to_batch, to_matrix, to_ra
 from lgcn_dist.graph.build.whole_graphs import graph_pieces
 from lgcn_dist.graph.build.writers import ArrayWriters
 from lgcn_dist.graph.labels import Label
-from lgcn_dist.graph.manifest import TRAINING_EXAMPLES, ShardInfo, in_view, shard_folder
+from lgcn_dist.graph.manifest import TRAINING_EXAMPLES, ShardInfo, in_view, shard_folder, token_array
 from lgcn_dist.graph.sparse import to_dense, to_sparse
 from lgcn_dist.ops.rows import Column, Ragged, as_floats
+from lgcn_dist.tables.features import read_tokens
+from lgcn_dist.tables.schema import hash_slots
 from lgcn_dist.tables.splits import TRAIN
 from lgcn_dist.tables.values import codes_of
 
@@ -31,7 +33,7 @@ class Findings:
     nodes: Listing
     graphs: Listing | None
     classes: Sequence[Label]
-    vocabularies: Sequence[Sequence[str]]
+    vocabularies: Mapping[str, Sequence[str]]  # of the category columns that are not hashed
     sparse: bool
     bounds: np.ndarray  # of the shards
 
@@ -59,10 +61,13 @@ def _node_columns(plan: Plan, nodes: pa.RecordBatch, found: Findings) -> dict[st
         columns["key"] = nodes["key"]
     if schema.width:
         columns["numbers"] = _stored_numbers(nodes["numbers"], plan, found.sparse)
-    if schema.categories:
-        pairs = zip(schema.categories, found.vocabularies, strict=True)
-        codes = [codes_of(nodes[f"category:{name}"], known) for name, known in pairs]
+    if codes := [codes_of(nodes[f"category:{name}"], known) for name, known in found.vocabularies.items()]:
         columns["categories"] = np.stack(codes, 1)
+    for place, column in enumerate(schema.features):
+        if column.is_hashed:
+            columns[token_array(place)] = nodes[token_array(place)]
+        elif column.holds_categories and column.name not in found.vocabularies:
+            columns[token_array(place)] = read_tokens(nodes[f"category:{column.name}"], column.hashed())
     return columns
 
 
@@ -131,8 +136,9 @@ def _write_graphs(builder: Builder, writers: ArrayWriters, own: range, found: Fi
 
 def write_shard(builder: Builder, shard: int, nodes: range, graphs: range, found: Findings) -> dict[str, Any]:
     plan, schema = builder.plan, builder.plan.schema
-    moments, edge_moments = Moments(schema.nodes.width), Moments(schema.edges.width)
-    edges = cut_edges = 0
+    slots = hash_slots(schema.edges.columns)
+    moments, edge_moments = Moments(schema.nodes.width), Moments(schema.edges.width - slots)
+    edges = cut_edges = tokens = 0
     with ArrayWriters(shard_folder(plan.graph, shard)) as writers:
         for bucket in range(plan.sizes.buckets):
             piece = read_section(plan.file("dealt", bucket), shard)
@@ -142,7 +148,8 @@ def write_shard(builder: Builder, shard: int, nodes: range, graphs: range, found
             if schema.nodes.width:
                 moments.add(seen["numbers"])
             if schema.edges.width:
-                edge_moments.add(as_floats(seen[in_view("edge_values", plan.views[0])][1]))
+                edge_moments.add(as_floats(seen[in_view("edge_values", plan.views[0])][1])[:, slots:])
+            tokens += sum(len(rows[1]) for name, rows in seen.items() if name.startswith("tokens-"))
             neighbors = seen[in_view("neighbors", plan.views[0])][1]
             edges += len(neighbors)
             if plan.partitions > 1:
@@ -157,6 +164,7 @@ def write_shard(builder: Builder, shard: int, nodes: range, graphs: range, found
     info = ShardInfo(nodes=len(nodes), edges=edges, cut_edges=cut_edges, arrays=writers.describe())
     return {
         "shard": info.model_dump(),
+        "tokens": tokens,
         "nodes": moments.totals.tolist(),
         "edges": edge_moments.totals.tolist(),
     }

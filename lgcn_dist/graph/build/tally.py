@@ -6,20 +6,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lgcn_dist.errors import InputError
 from lgcn_dist.graph.build.label_tally import LabelTally
 from lgcn_dist.graph.sparse import count_nonzeros
 from lgcn_dist.tables.features import MAX_CATEGORIES
-from lgcn_dist.tables.labels import name_column
-from lgcn_dist.tables.problems import describe
 from lgcn_dist.tables.schema import RowSchema
 
 
 class Tally:
-    """It refuses a table as soon as that passes a limit."""
+    """A column with too many categories to list is dropped from `categories`, and will be hashed."""
 
     def __init__(self, schema: RowSchema, urls: Sequence[str]) -> None:
-        self._urls = urls
         self.labels = LabelTally(schema, urls)
         self.categories: dict[str, set[str]] = {name: set() for name in schema.categories}
         # Of the rows that training sees:
@@ -39,8 +35,8 @@ class Tally:
 
         found: dict[str, Any] = {
             "nonzeros": count_nonzeros(numbers if is_seen.all() else numbers[is_seen]),
-            "categories": {name: distinct(text) for name, text in categories.items()},
-            "seen": {name: distinct(text.filter(is_seen)) for name, text in categories.items()},
+            "categories": {name: distinct(categories[name]) for name in self.categories},
+            "seen": {name: distinct(categories[name].filter(is_seen)) for name in self.categories},
         }
         self.labels.add_rows(labels, splits)
         self._add_features(found)
@@ -51,19 +47,11 @@ class Tally:
 
     def _add_features(self, found: Mapping[str, Any]) -> None:
         self.nonzeros += found["nonzeros"]
-        for name in self.categories:
-            self.categories[name].update(found["categories"][name])
-            self.seen_categories[name].update(found["seen"][name])
-        self._check_limits()
-
-    def _check_limits(self) -> None:
-        for name, values in self.categories.items():
-            if len(values) > MAX_CATEGORIES:
-                raise InputError(
-                    f"{name_column(self._urls, name)} has over {MAX_CATEGORIES:,} distinct values (such as "
-                    f"{', '.join(describe(sorted(values)[:5]))}), which is the limit for a category. Group "
-                    "them, or take the column out of data.columns.features."
-                )
+        for name, values in list(self.categories.items()):
+            values.update(found["categories"].get(name, ()))
+            self.seen_categories[name].update(found["seen"].get(name, ()))
+            if name not in found["categories"] or len(values) > MAX_CATEGORIES:
+                del self.categories[name], self.seen_categories[name]
 
     def as_json(self) -> dict[str, Any]:
         return {
