@@ -52,7 +52,8 @@ class RowSpill:
     ) -> None:
         """Columns that are not given are null."""
         schema, nulls, keys = self._schema, pa.nulls(len(ids)), keys_of(ids, self._plan.data.hash_ids_as)
-        labels = read_labels(columns.get(schema.label or "", nulls), schema.labels, schema.label or "")
+        label = schema.label or ""
+        labels = read_labels(columns.get(label, nulls), schema.labels, label, self._plan.data.unknown_labels)
         marks = self._marks_of_graph(columns) if self._graphs else self._marks(keys, labels, columns, side)
         categories = {name: read_categories(columns.get(name, nulls), name) for name in schema.categories}
         row = {"key": keys, "id": self._stored_ids(ids), "label": labels, **marks}
