@@ -105,7 +105,7 @@ def _search(
     """Also tells whether a node was added after others had been passed over."""
     n_id, within, start = seeds, [len(seeds)], 0
     indptr, indices = [np.zeros(1, np.int64)], [np.empty(0, np.int32)]
-    values = [np.empty((0, graph.manifest.edge_features.width), np.float32)]
+    values = [np.empty((0, graph.manifest.edge_width), np.float32)]
     passed_over = may_be_nearer = False
     for hop, fanout in enumerate(bounds.fanouts):
         draw = Draw(fanout, derive_key(key, "fanout")) if fanout else None
