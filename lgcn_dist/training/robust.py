@@ -1,5 +1,6 @@
 """Fits `model.scaling=robust` to a sample of a graph's numbers. docs/features.md gives the rules."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -7,14 +8,16 @@ import numpy as np
 
 from lgcn_dist.graph.manifest import FeatureInfo
 from lgcn_dist.graph.sparse import take_columns, unpack
-from lgcn_dist.ops.rows import Column, Ragged
+from lgcn_dist.ops.rows import Column, Ragged, offsets_of
 from lgcn_dist.tables.features import origins_of
 from lgcn_dist.training.curves import FEW_ROWS, Curve, Distinct
 from lgcn_dist.training.cycles import Cycle, fit_cycles
 
 MOST_DAMPED = 5.0  # what 31 times a sparse column's usual number comes to
 
-_NARROW = 32  # a vector up to this wide is taken for a row of a table
+_NARROW = 32  # a wider vector is never taken for a row of a table
+_NARROWEST_EMBEDDING = 5
+_MOST_BENT_COLUMNS = 256  # the flags of more would cost a step several times its time
 _MOST_PIECES = 32
 _FEWEST_DATES = 16
 _OTHER_UNITS = 16  # times larger or smaller
@@ -71,8 +74,34 @@ def _sparse_units(numbers: Ragged, features: FeatureInfo, nonzeros: np.ndarray) 
     return units
 
 
+def _is_tabular(numbers: Column, features: FeatureInfo) -> np.ndarray:
+    """Marks the scalars, and the entries of those narrow vectors that are no embeddings."""
+    widths = [column.width for column in features.columns]
+    is_tabular = np.repeat(np.array(widths) <= _NARROW, widths)
+    for start, stop in itertools.pairwise(offsets_of(widths)) if isinstance(numbers, np.ndarray) else ():
+        if _NARROWEST_EMBEDDING <= stop - start <= _NARROW:
+            is_tabular[start:stop] = not _looks_like_an_embedding(np.asarray(numbers)[:, start:stop])
+    return is_tabular
+
+
+def _looks_like_an_embedding(vectors: np.ndarray) -> bool:
+    """Whether all entries are continuous and about equally spread. Those gain little from flags."""
+    if len(vectors) < 2:
+        return False
+    low, lower_middle, upper_middle, high = np.quantile(
+        vectors, [0.1, 0.45, 0.55, 0.9], axis=0, method="nearest"
+    )
+    spreads = high.astype(np.float64) - low
+    are_whole = (vectors == np.floor(vectors)).mean(axis=0) > 0.2
+    return bool(
+        (lower_middle < upper_middle).all() and not are_whole.any() and spreads.max() < 4 * spreads.min()
+    )
+
+
 def _pieces(labels: int, columns: int) -> int:
     """As with a histogram's bins, the best number grows as the root of the examples that there are."""
+    if columns > _MOST_BENT_COLUMNS:
+        return 0
     return min(_MOST_PIECES, int(0.4 * math.sqrt(labels / max(1, columns))))
 
 
@@ -81,7 +110,7 @@ def fit_robust(
 ) -> RobustScaling:
     """`numbers` are the sample's stored rows. With `bends`, more `labels` give a column more flags."""
     origins, widths = origins_of(features.columns), [column.width for column in features.columns]
-    is_tabular = np.repeat(np.array(widths) <= _NARROW, widths)
+    is_tabular = _is_tabular(numbers, features)
     is_date = np.repeat([column.kind == "date" for column in features.columns], widths)
     shift, spread = np.zeros(features.width), np.zeros(features.width)
     if isinstance(numbers, Ragged):

@@ -67,6 +67,12 @@ def test_wide_normal_vectors_are_read_in_place_unless_a_number_needs_clipping(tm
     np.testing.assert_array_equal(later.x, np.where(ONE[:, None], -LIMIT, first.x))
 
 
+def test_a_narrow_vector_gets_flags_unless_it_is_an_embedding(tmp_path):
+    assert Encoding(tmp_path / "embedding", {"features": vector_column(WIDE[:, :8])}).is_in_place
+    row = Encoding(tmp_path / "row", {"features": vector_column(np.column_stack([WIDE[:, :7], THIRD]))})
+    assert unexplained(row.x, np.abs(WIDE[:, 0])) < 0.1
+
+
 def test_bags_of_words_stay_sparse_with_their_counts_damped(tmp_path):
     counts = np.random.default_rng(1).choice([0, 1, 3, 10**6], (ROWS, 100), p=[0.9, 0.08, 0.015, 0.005])
     found = Encoding(tmp_path, {"words": vector_column(counts), "age": 1.7e9 + NORMAL})
