@@ -10,6 +10,7 @@ from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 _TRANSACTION_LOGS = ("_delta_log", ".hoodie")
 
 
@@ -72,6 +73,12 @@ def find_files(urls: Sequence[str], setting: str, allow_incomplete: bool) -> lis
             raise InputError(f"{setting}: no files at {source}. {hint}")
         files.update(found)
     return [files[name] for name in sorted(files)]
+
+
+def name_and_compression(location: Location) -> tuple[str, str | None]:
+    name = posixpath.basename(str(location)).lower()  # without a signed URL's query
+    stem, suffix = posixpath.splitext(name)
+    return (stem, _COMPRESSIONS[suffix]) if suffix in _COMPRESSIONS else (name, None)
 
 
 def refuse_repeated_names(file: Location, names: Sequence[str]) -> None:

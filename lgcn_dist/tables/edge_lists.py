@@ -120,5 +120,5 @@ def why_not_edges(table: Table) -> str | None:
     what = rows.code() or rows.matrix() or rows.sizes() or rows.triples() or rows.shifted()
     return what and (
         f"{table.files[0].location} has no header, and looks like {what}. If its first two columns are the "
-        "edges after all, say so with data.columns.src=src."
+        "edges after all, add a header line that calls them src and dst."
     )

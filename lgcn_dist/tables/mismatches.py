@@ -15,6 +15,7 @@ from lgcn_dist.tables.values import spelled
 
 _SAMPLE_ROWS = 1 << 16
 _MOST_KEYS = 1 << 21  # that are held to compare the tables before the passes
+_ROUNDED = r"^\d[.,]\d{1,5}E\+[1-3]\d$"  # 1.23457E+11
 _TRUE = ("1", "true", "t", "yes", "y", "pos", "positive")
 _FALSE = ("0", "-1", "false", "f", "no", "n", "neg", "negative")
 
@@ -50,7 +51,7 @@ def _loosely(ids: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def check_spelling(edges: Table, nodes: Table | None, names: Columns) -> None:
-    """Refuses string ids that would be dropped or added only because the edges spell them otherwise."""
+    """Refuses string ids that would be dropped, added or merged only because of how the edges spell them."""
     sample = edges.sample([names.src, names.dst], _SAMPLE_ROWS)
     if nodes:
         known, simplify = nodes.sample([names.id], _SAMPLE_ROWS)[names.id], _loosely
@@ -59,6 +60,12 @@ def check_spelling(edges: Table, nodes: Table | None, names: Columns) -> None:
         known, simplify, where = sample[names.src], pc.utf8_trim_whitespace, f"'{names.src}'"
     known = known.drop_null()
     for name in (names.src, names.dst):
+        if len(rounded := sample[name].filter(pc.match_substring_regex(sample[name], _ROUNDED))):
+            raise InputError(
+                f"{edges.files[0].location}: column '{name}' has ids that a spreadsheet has rounded, such as "
+                f"{rounded[0]}, in {len(rounded):,} of its first {len(sample):,} rows. Different nodes would "
+                "become one. Export the ids again, as text."
+            )
         strangers = sample[name].filter(pc.invert(pc.is_in(sample[name], known)))
         twins = known.take(pc.index_in(simplify(strangers), simplify(known)))
         count = len(twins) - twins.null_count

@@ -13,7 +13,7 @@ from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.commits import checksum
-from lgcn_dist.tables.discovery import find_files, folder_values
+from lgcn_dist.tables.discovery import find_files, folder_values, name_and_compression
 from lgcn_dist.tables.files import (
     Batch,
     Span,
@@ -27,7 +27,6 @@ from lgcn_dist.tables.parquet import PARQUET_SUFFIXES, begins_as_parquet
 from lgcn_dist.tables.problems import changed_meanwhile, listing
 from lgcn_dist.tables.text.file import TextFile, check_reading, odd_ids, settle_forms
 from lgcn_dist.tables.text.forms import ID_NUMBERS
-from lgcn_dist.tables.text.stream import name_and_compression
 from lgcn_dist.tables.values import kind_of, spelled
 
 _File = TypeVar("_File")

@@ -7,8 +7,19 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import lgcn_dist
+from lgcn_dist.tables.ids import keys_of, read_ids
 from tests.graphs import neighbors_by_id, with_column
-from tests.tables.helpers import EDGES, NODES, Jobs, column_by_id, probabilities, renamed_ids
+from tests.tables.helpers import (
+    EDGES,
+    NODES,
+    ONE_THREAD,
+    Jobs,
+    column_by_id,
+    probabilities,
+    renamed_ids,
+    write,
+)
 
 N = range(len(NODES))
 IDS = {
@@ -81,3 +92,29 @@ def test_one_very_long_id_costs_only_its_own_length(jobs):
     graph = jobs.graph(nodes=nodes, edges=edges)
     assert neighbors_by_id(graph)["1"] == [long]
     assert sum(array.nbytes for array in graph.manifest.shards[0].arrays.values()) < 1_100_000
+
+
+def test_an_id_has_one_key_as_an_integer_and_as_its_digits():
+    for numbers in (pa.array([0, 7, -7, -(2**63)]), pa.array([2**64 - 1], pa.uint64())):
+        digits = read_ids(pa.array(map(str, numbers.to_pylist())), "id")
+        np.testing.assert_array_equal(keys_of(digits, "integers"), keys_of(numbers))
+        np.testing.assert_array_equal(keys_of(numbers, "strings"), keys_of(digits))
+    words = read_ids(pa.array(["007", "+7", "-0", "7.0", "7\n", "", "guest", str(2**64)]), "id")
+    np.testing.assert_array_equal(keys_of(words, "integers"), keys_of(words))
+
+
+@pytest.mark.parametrize("trained_with_word", [False, True])
+def test_a_word_among_the_ids_changes_no_other_node(jobs, save, tmp_path, trained_with_word):
+    """Neither its learned vector nor its side of the split, whether the word comes or goes."""
+    rows = "".join(f"{node},{label}\n" for node, label in column_by_id(NODES, "label").items())
+    plain = {"data.nodes": write(NODES.select(["id", "label"]), tmp_path / "nodes.parquet")}
+    with_word = {"data.nodes": save(f"id,label\n{rows}guest,\n")}
+    first, later = (with_word, plain) if trained_with_word else (plain, with_word)
+    run, result = jobs.train(first, "model.node_embedding=4", "model.scaling=none")
+    before, after = (
+        {str(node): row for node, row in column_by_id(jobs.predict(run, tables), "probabilities").items()}
+        for tables in (first, later)
+    )
+    np.testing.assert_allclose(*([its[str(n)] for n in N] for its in (before, after)), atol=1e-6)
+    scores = lgcn_dist.evaluate(run, ONE_THREAD, later)
+    assert scores["test"]["loss"] == pytest.approx(result["test"]["loss"], rel=1e-5)

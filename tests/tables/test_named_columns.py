@@ -113,6 +113,11 @@ def test_ids_in_two_spellings_are_refused(tables, unknown, listed, named):
     assert f"such as {named.format(2)!r} for {listed.format(2)!r}" in message
 
 
+def test_ids_that_a_spreadsheet_rounded_are_refused(save):
+    edges = save("src,dst\n17,1.23457E+11\n18,1.23457E+11\n")
+    assert "rounded, such as 1.23457E+11, in 2" in refusal_of("task=link", {"data.edges": edges})
+
+
 def test_padded_ends_are_refused_without_a_nodes_table(tables):
     settings = tables(src=list("abcd"), dst=[" b", " c", " d", " a"])
     assert "' b' for 'b'" in refusal_of(settings, "task=link", "data.nodes=null")

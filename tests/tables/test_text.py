@@ -210,6 +210,7 @@ ROWS = "src,dst\n" + "1,2\n" * 9
         (f'{ROWS}3,"4\n5,6\n', "has a quote that does not close"),
         (ROWS + ROWS, "row 9 repeats the header"),
         (f"{ROWS}Total,18\n", "a spreadsheet's totals"),
+        ("1,2\n#N/A\n3,4\n", "line 2 ('#N/A') has fewer"),
         ("1 #a\n#a 2\n", "cannot be told from comments"),
         ("src,src\n1,2\n", "two columns named 'src'"),
         ("x;y\n1,5;1.234\n", "others have decimal commas"),
@@ -217,7 +218,7 @@ ROWS = "src,dst\n" + "1,2\n" * 9
         (ROWS.encode("utf-16-le"), "not UTF-8"),
         (f"{ROWS}é,2\n".encode("latin-1"), "not UTF-8"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_refusals_name_the_cause(save, small_steps, content, cause):
     assert cause in refusal(save(content))

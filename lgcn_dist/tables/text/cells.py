@@ -17,7 +17,7 @@ from lgcn_dist.tables.text.stream import Unparsable, open_text, query
 _CHUNK_CHARACTERS = 1 << 20
 _BATCH_CHARACTERS = 1 << 23
 _LONGEST_LINE = 1 << 22
-_COMMENT = re.compile(r"\n#[^\n]*")
+_COMMENT = re.compile(r"\n#(?!N/A|DIV/0!|REF!|VALUE!)[^\n]*")  # not a spreadsheet's failed id
 _ONLY_SPACES = re.compile(r"\n[ \t]+(?=\n|\Z)")
 
 

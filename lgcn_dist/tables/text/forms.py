@@ -14,13 +14,9 @@ _MISSING_NUMBER = (*MISSING, *(QUOTED + mark for mark in MISSING), "None", "none
 _TRIAL_CELLS = 16
 
 
-def _without(cells: pa.Array, marks: tuple[str, ...]) -> pa.Array:
+def without_missing(cells: pa.Array, marks: tuple[str, ...] = _MISSING_NUMBER) -> pa.Array:
     blank = pc.is_in(cells, pa.array(["", *marks]))
     return pc.if_else(blank, None, cells) if blank.true_count else cells
-
-
-def without_missing(cells: pa.Array) -> pa.Array:
-    return _without(cells, _MISSING_NUMBER)
 
 
 def _require(holds: pa.Array) -> None:
@@ -89,10 +85,6 @@ def _empty_lists(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     return _lists(cells, kind)
 
 
-def _words(cells: pa.Array, _: pa.DataType) -> pa.Array:
-    return pc.replace_substring(cells, QUOTED, "")
-
-
 class Form(NamedTuple):
     type: pa.DataType
     read: Callable[[pa.Array, pa.DataType], pa.Array] = pc.cast
@@ -100,7 +92,8 @@ class Form(NamedTuple):
 
     def parse(self, cells: pa.Array) -> pa.Array:
         """Raises ArrowInvalid unless every cell has this form."""
-        return self.read(_without(cells, self.missing), self.type)
+        values = self.read(without_missing(cells, self.missing), self.type)
+        return pc.replace_substring(values, QUOTED, "") if self.type == pa.string() else values
 
 
 FORMS = {  # in the order in which they are tried
@@ -118,8 +111,8 @@ FORMS = {  # in the order in which they are tried
     "integer list": Form(pa.list_(pa.int64()), _lists),
     "number list": Form(pa.list_(pa.float64()), _lists),
     "name list": Form(pa.list_(pa.string()), _lists),
-    "text": Form(pa.string(), _words, MISSING),
-    "as typed": Form(pa.string(), _words, ()),
+    "text": Form(pa.string(), missing=MISSING),
+    "as typed": Form(pa.string(), missing=()),
 }
 ID_NUMBERS = ("empty", "integer", "unsigned", "whole float")  # one spelling for each value
 _ALSO_READS = {

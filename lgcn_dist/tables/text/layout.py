@@ -95,9 +95,7 @@ def find_layout(location: Location, holds_edges: bool) -> Layout | None:
     """None for a file with no rows. Only a list of edges can do without a header."""
     top, whole_lines = _first_lines(location)
     if "%MatrixMarket" in "".join([*top, *whole_lines][:1]):
-        raise InputError(
-            f"{location} is a Matrix Market file. Save scipy.io.mmread's row and col as src, dst."
-        )
+        raise InputError(f"{location} is Matrix Market. Save scipy.io.mmread's row and col as src and dst.")
     if not whole_lines:
         return None
     sample = [_VECTOR.sub("[]", line) for line in whole_lines]  # their commas would pass for separators

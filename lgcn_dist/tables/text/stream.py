@@ -3,7 +3,6 @@
 import functools
 import lzma
 import os
-import posixpath
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +13,8 @@ import pyarrow as pa
 
 from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
+from lgcn_dist.tables.discovery import name_and_compression
 
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 _DUCKDB_SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -27,12 +26,6 @@ _DUCKDB_SETTINGS: dict[str, Any] = {
 
 class Unparsable(Exception):
     """Carries DuckDB's account of the text."""
-
-
-def name_and_compression(location: Location) -> tuple[str, str | None]:
-    name = posixpath.basename(str(location)).lower()  # without a signed URL's query
-    stem, suffix = posixpath.splitext(name)
-    return (stem, _COMPRESSIONS[suffix]) if suffix in _COMPRESSIONS else (name, None)
 
 
 def not_utf8(location: Location) -> InputError:
