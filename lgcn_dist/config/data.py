@@ -38,9 +38,9 @@ class Columns(Section):
     features: ColumnNames = ["features"]
     """The nodes' feature column, or a list of them. `[]` uses none."""
     categorical: ColumnNames = []
-    """Feature columns whose whole numbers are categories."""
+    """Columns whose values, or lists of them, are categories. They count as features."""
     text: ColumnNames = []
-    """Feature columns of free text, which are read as words."""
+    """Columns of free text, which are read as words. They count as features."""
     label: Annotated[str, BeforeValidator(lambda name: "" if name is None else name)] = "label"
     """What is predicted. For `task=link`, `null` ignores a column of this name in the edges."""
     split: Name | None = "split"
@@ -57,13 +57,16 @@ class Columns(Section):
     @model_validator(mode="after")
     def _no_leaks(self) -> Self:
         features = [name.casefold() for name in self.features]
+        features += [
+            name.casefold() for name in (*self.categorical, *self.text) if name not in self.edge_features
+        ]
         for role, name in (("label", self.label), ("split", self.split)):
             if name and name.casefold() in features:
                 raise ValueError(f"features holds the {role} column '{name}', which would leak the answer")
-        if len(set(self.features)) < len(features):
+        if len(set(self.features)) < len(self.features):
             raise ValueError("features names a column twice")
-        if strays := [name for name in self.categorical if name not in self.features]:
-            raise ValueError(f"categorical names {strays}, which features does not list")
+        if both := set(map(str.casefold, self.categorical)) & set(map(str.casefold, self.text)):
+            raise ValueError(f"categorical and text both name '{min(both)}'")
         if self.src == self.dst:
             raise ValueError("src and dst name the same column")
         return self

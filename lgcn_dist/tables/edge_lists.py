@@ -3,7 +3,9 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lgcn_dist.config import Columns
 from lgcn_dist.tables.files import TableFile
+from lgcn_dist.tables.named_columns import named_roles
 from lgcn_dist.tables.problems import describe
 from lgcn_dist.tables.table import Table
 from lgcn_dist.tables.values import kind_of
@@ -12,6 +14,7 @@ _SAMPLE_ROWS = 1 << 14
 _FEWEST_ROWS = 10  # from which the values of a column say anything
 _WIDEST_USUAL = 5  # two ends and a few values, such as a weight and a time
 _CUT_APART = r"[\[({][^\])}]*$|^\d+\s+\d+\s"  # an open bracket, or two ids and more in one cell
+_OF_EDGES = {"src", "dst", "weight", "timestamp", "edge_features"}
 _ONE_EDGE_A_ROW = "Write one row for each edge, with its source and its destination"
 
 
@@ -112,8 +115,10 @@ def _is_bare(file: TableFile) -> bool:
     return layout.names[:3] in (["src", "dst"], ["src", "dst", "column3"])
 
 
-def why_not_edges(table: Table) -> str | None:
+def why_not_edges(table: Table, columns: Columns) -> str | None:
     """Returns the message with which to refuse the table, or None. Its ids must not yet be settled."""
+    if named_roles(columns) & _OF_EDGES:  # a user who names a column has looked at the file
+        return None
     if not table.files or not all(map(_is_bare, table.files)):
         return None
     rows = _Rows(table)

@@ -1,4 +1,4 @@
-"""The tables of a job, with all that can be checked without reading their rows."""
+"""The tables of a job, with all that can be checked before the passes over their rows."""
 
 import json
 from collections.abc import Sequence
@@ -7,16 +7,16 @@ from functools import cached_property
 from typing import Literal
 
 from lgcn_dist.config import Config, IdHash
-from lgcn_dist.config.values import as_list
 from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage.commits import checksum
 from lgcn_dist.tables.edge_lists import why_not_edges
-from lgcn_dist.tables.features import FeatureColumn, describe_features, sample_density
+from lgcn_dist.tables.feature_kinds import Layouts, settle_kinds
+from lgcn_dist.tables.features import FeatureColumn, describe_features, node_feature_names, sample_density
 from lgcn_dist.tables.ids import ID_FIX, usual_hash
 from lgcn_dist.tables.labels import describe_labels
 from lgcn_dist.tables.mismatches import check_code_na, check_overlap, check_pair_labels, check_spelling
-from lgcn_dist.tables.named_columns import named_roles, refuse_unused
+from lgcn_dist.tables.named_columns import named_roles, refuse_unused, require_named
 from lgcn_dist.tables.problems import listing
 from lgcn_dist.tables.schema import EdgeSchema, RowSchema, Schema, looks_like_features
 from lgcn_dist.tables.splits import check_cuts, check_times, has_split
@@ -51,16 +51,24 @@ class Inputs:
 
     `labels_optional` is for prediction, which also needs no table that holds only labels. `run` has the
     settings and the fingerprint of the run that is resumed or used. Its own input is not questioned again.
+    `trained` has the feature columns of the model that is used, which are then read as they were for it.
     """
 
     def __init__(
-        self, config: Config, *, labels_optional: bool = False, run: tuple[Config, str] | None = None
+        self,
+        config: Config,
+        *,
+        labels_optional: bool = False,
+        run: tuple[Config, str] | None = None,
+        trained: Layouts | None = None,
     ) -> None:
         self.data, self.config, self._labels_optional = config.data, config, labels_optional
         data, task = config.data, config.task
-        earlier, earlier_fingerprint = (run[0].data, run[1]) if run else (None, None)
-        self._named = named_roles(data.columns, earlier.columns if earlier else None)
-        refuse_unused(config, self._named, earlier)
+        earlier = run[0].data if run else None
+        named = named_roles(data.columns, earlier.columns if earlier else None)
+        refuse_unused(config, named, earlier)
+        if not (data.columns.label or task == "link" or labels_optional):
+            raise InputError(f"task={task} needs labels. Name their column with data.columns.label.")
         self.edges = Table(data.edges, "data.edges", data.allow_incomplete, data.store)
         self.nodes = self._open("nodes", task == "graph" or (task == "node" and not labels_optional))
         self.graphs = self._open("graphs", task == "graph" and not labels_optional)
@@ -73,9 +81,9 @@ class Inputs:
                 )
             if not table.rows and (table is not self.edges or self.nodes is None):
                 raise InputError(f"{table.setting}: {table.locations[0]} has no rows. Check its export.")
-        self._require_named()
+        require_named(config, named, self.edges, self.nodes, self.graphs)
         # What is not a list of edges explains the errors that would follow, so it is looked for first.
-        not_edges = None if self._names_edge_columns() else why_not_edges(self.edges)
+        not_edges = why_not_edges(self.edges, data.columns)
         if not_edges and not run:
             raise InputError(not_edges)
         self.schema = Schema(task, self._node_schema(), self._edge_schema(), self._graph_schema())
@@ -83,54 +91,31 @@ class Inputs:
         self.hash_ids_as: IdHash = usual if data.hash_ids_as == "auto" else data.hash_ids_as
         if self.hash_ids_as == usual:  # the same graph, so it must have the same fingerprint
             self.data = data.replace(hash_ids_as="auto")
-        if self.edges.rows and (not run or self.fingerprint != earlier_fingerprint):
+        self._readings: list[tuple[str, str]] = []
+        if trained or not (run and run[1] == self.fingerprint):
+            self.schema, self._readings = settle_kinds(
+                self.schema, self.nodes, self.edges, data.columns, trained
+            )
+            if self._readings:
+                vars(self).pop("fingerprint", None)
+        if self.edges.rows and not (run and run[1] == self.fingerprint):
             if not_edges:
                 raise InputError(not_edges)
-            self._check_rows(is_new_run=not run)
+            self._check_rows("label" in named, is_new_run=not run)
 
-    def _require_named(self) -> None:
-        """Refuses the lack of a column that the user named, even if it may be absent when it is not named."""
-        names, is_link = self.data.columns, self.config.task == "link"
-        labelled = self.edges if is_link else self.graphs or self.nodes or self.edges
-        tables = {
-            "label": labelled,
-            "split": labelled,
-            "features": self.nodes,
-            "edge_features": self.edges,
-            "timestamp": self.edges,
-        }
-        if is_link and self.data.inductive and self.nodes and self.nodes.has(names.split or ""):
-            tables["split"] = self.nodes
-        if "label" in self._named and is_link and not self.edges.has(names.label):
-            raise InputError(
-                f"data.columns.label would be ignored: task=link predicts which pairs are edges, and those "
-                f"have no column '{names.label}'. Set task=node, or leave the setting out."
-            )
-        if not (names.label or is_link or self._labels_optional):
-            raise InputError(f"task={self.config.task} needs labels. Name them with data.columns.label.")
-        for role, table in tables.items():
-            if table and role in self._named:
-                table.require(as_list(getattr(names, role)), role)
-
-    def _names_edge_columns(self) -> bool:
-        """A user who names one has looked at the file."""
-        return bool(named_roles(self.data.columns) & {"src", "dst", "weight", "timestamp", "edge_features"})
-
-    def _check_rows(self, is_new_run: bool) -> None:
+    def _check_rows(self, names_label: bool, is_new_run: bool) -> None:
         """Makes the checks that read rows. In sound tables, all but that of links' labels read only a few."""
         data, names, nodes, edges = self.data, self.data.columns, self.nodes, self.edges
-        for file in edges.files:
-            if file.find(names.src) == file.find(names.dst):
-                raise InputError(f"{file.location}: data.columns.src and dst both name '{names.src}'.")
-        if (not nodes or data.unknown_nodes != "error") and usual_hash(
-            self.schema.nodes.id_type
-        ) == "strings":
+        if edges.files[0].find(names.src) == edges.files[0].find(names.dst):
+            raise InputError(f"{edges.files[0].location}: data.columns.src and dst both name '{names.src}'.")
+        takes_unknown = not nodes or data.unknown_nodes != "error"
+        if takes_unknown and usual_hash(self.schema.nodes.id_type) == "strings":
             check_spelling(edges, nodes, names)
-        if self.config.task == "link" and names.label and all(file.find(names.label) for file in edges.files):
-            check_pair_labels(edges, names.label, "label" in self._named)
+        if self.config.task == "link" and names.label and edges.has(names.label):
+            check_pair_labels(edges, names.label, names_label)
         if self._labels_optional:
             return
-        if nodes and data.unknown_nodes != "error":
+        if nodes and takes_unknown:
             check_overlap(edges, nodes, names)
         if data.cuts and names.timestamp:
             check_cuts(edges, names.timestamp, data.cuts, is_new_run)
@@ -163,7 +148,7 @@ class Inputs:
         schema = self.schema
         read = (self.nodes, schema.nodes), (self.edges, schema.edges), (self.graphs, schema.graphs)
         contents = [table.fingerprint(its.column_names) if table and its else None for table, its in read]
-        read_as = [schema.task, schema.labelled.labels, schema.edges.column_names]
+        read_as = [schema.task, schema.labelled.labels, schema.edges.column_names, *self._readings]
         shaping = {"columns", "directed", "repeats", "inductive", "cuts", "unknown_nodes", "precision"}
         settings = self.data.model_dump(include=shaping | {"unknown_labels"})
         # These count only where they are set, so that stored runs and graphs keep their fingerprints.
@@ -213,9 +198,8 @@ class Inputs:
 
     def _features(self, nodes: Table) -> list[FeatureColumn]:
         names = self.data.columns
-        nodes.accept_names(names.categorical)
-        if names.features != ["features"] or nodes.has("features"):
-            return describe_features(nodes, names.features, names.categorical)
+        if (wanted := node_feature_names(names, nodes)) or not names.features:
+            return describe_features(nodes, wanted, names.categorical, names.text)
         first = nodes.files[0]
         used = {first.find(name) for name in (names.id, names.label, names.split, names.graph_id) if name}
         others = [name for name in first.types if name not in used]
@@ -243,12 +227,7 @@ class Inputs:
         wanted = names.edge_features if self.config.model.takes_edge_features and edges.rows else []
         if wanted == ["edge_features"] and not edges.has(wanted[0]):
             wanted = []
-        features = describe_features(edges, wanted, role="edge_features") if wanted else []
-        if text := [column.name for column in features if column.kind == "category"]:
-            raise InputError(
-                f"{edges.files[0].location}: column '{text[0]}' is text, and edge features are numbers or "
-                "lists of numbers. Give each of its values a column of zeros and ones."
-            )
+        features = describe_features(edges, wanted, names.categorical, names.text, "edge_features")
         if names.weight:
             common_kind(edges.types(names.weight, "weight"), names.weight, {"number"}, "Weights are numbers.")
         weighted = bool(names.weight) or self.data.repeats == "sum"

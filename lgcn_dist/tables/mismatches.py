@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from lgcn_dist.config import Columns
 from lgcn_dist.errors import InputError
+from lgcn_dist.tables.files import Span, read_batches
 from lgcn_dist.tables.ids import keys_of, read_ids
 from lgcn_dist.tables.problems import BadRows, describe, listing
 from lgcn_dist.tables.table import Table
@@ -23,7 +24,8 @@ _FALSE = ("0", "-1", "false", "f", "no", "n", "neg", "negative")
 def check_pair_labels(edges: Table, name: str, is_named: bool) -> None:
     """Every row of a link task's table is an edge, so a label that says otherwise is refused."""
     false, examples = 0, set[str]()
-    for file, _, columns in edges.batches([name]):
+    spans = [Span(file, range(len(file.group_rows))) for file in edges.files if file.find(name)]
+    for file, _, columns in read_batches(spans, [name], _SAMPLE_ROWS):
         words = _loosely(spelled(columns[name]))
         found = set(words.drop_null().unique().to_pylist()) - {"", "nan"}
         if words.null_count > columns[name].null_count or not found <= {*_TRUE, *_FALSE}:
@@ -37,7 +39,7 @@ def check_pair_labels(edges: Table, name: str, is_named: bool) -> None:
         examples |= found.intersection(_FALSE)
     if false:
         raise InputError(
-            f"{edges.files[0].location}: column '{name}' is {listing(sorted(examples))} in {false:,} rows, "
+            f"{spans[0].file.location}: column '{name}' is {listing(sorted(examples))} in {false:,} rows, "
             "which would become edges like all others. Remove those rows: task=link draws its own "
             "negatives, and `predict --pairs` scores yours. If they are edges too, set "
             "data.columns.label=null."

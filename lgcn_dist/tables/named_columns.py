@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from lgcn_dist.config import Columns, Config, DataConfig, ModelConfig
+from lgcn_dist.config.values import as_list
 from lgcn_dist.errors import InputError
+from lgcn_dist.tables.table import Table
 
 _ALWAYS_SAVED = {"src", "dst", "id", "features", "label", "split", "graph_id", "edge_features", "weight"}
 _OF_NODES = ("id", "features", "categorical", "text")
@@ -31,7 +33,8 @@ def _unused(config: Config, named: set[str], earlier: DataConfig) -> Iterator[tu
     """Yields each key of `data` that would have no effect, with the reason and the way on."""
     data, model = config.data, config.model
     for role in _OF_NODES:
-        if role in named and not data.nodes:
+        is_of_edges = set(as_list(getattr(data.columns, role))) <= set(data.columns.edge_features)
+        if role in named and not (data.nodes or (role in ("categorical", "text") and is_of_edges)):
             yield f"columns.{role}", "it is about the nodes table. Name that with data.nodes"
     if "graph_id" in named and config.task != "graph":
         yield "columns.graph_id", f"task={config.task} has one graph. Set task=graph"
@@ -51,3 +54,27 @@ def refuse_unused(config: Config, named: set[str], earlier: DataConfig | None) -
     unused = _unused(config, named, earlier or DataConfig())
     if lines := [f"data.{key} would be ignored: {why}, or leave the setting out." for key, why in unused]:
         raise InputError("\n".join(lines))
+
+
+def require_named(
+    config: Config, named: set[str], edges: Table, nodes: Table | None, graphs: Table | None
+) -> None:
+    """Refuses the lack of a named column, of those that may be absent when nobody names them."""
+    names, is_link = config.data.columns, config.task == "link"
+    if "label" in named and is_link and not edges.has(names.label):
+        raise InputError(
+            "data.columns.label would be ignored: task=link predicts which pairs are edges, and those have "
+            f"no column '{names.label}'. Set task=node, or leave the setting out."
+        )
+    labelled = edges if is_link else graphs or nodes or edges
+    splits_nodes = is_link and config.data.inductive and nodes and nodes.has(names.split or "")
+    tables = {
+        "label": labelled,
+        "split": nodes if splits_nodes else labelled,
+        "features": nodes,
+        "edge_features": edges,
+        "timestamp": edges,
+    }
+    for role, table in tables.items():
+        if table and role in named:
+            table.require(as_list(getattr(names, role)), role)

@@ -106,7 +106,6 @@ def test_columns_that_cannot_be_ids_are_refused(jobs, files, tmp_path, name, col
     ("name", "column", "reason"),
     [
         ("list_columns", "int64_list", "ragged vectors"),
-        ("list_columns", "utf8_list", "type string"),
         ("old_list_structure", "a", "type list"),
         ("repeated_primitive_no_list", "Int32_list", "ragged vectors, whose length is not 4, in 2 rows"),
         ("repeated_primitive_no_list", "group_of_lists", "type struct"),

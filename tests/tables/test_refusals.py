@@ -226,8 +226,8 @@ def test_features_over_the_limit_of_width_are_refused(jobs):
     assert "100,001 wide, and the limit is 100,000" in jobs.refusal(nodes=nodes)
 
 
-@pytest.mark.parametrize(("column", "limit"), [("label", 10_000), ("features", 100_000)])
-def test_too_many_classes_or_categories_are_refused(jobs, column, limit):
+def test_too_many_classes_are_refused(jobs):
+    column, limit = "label", 10_000
     nodes, edges = make_tables(nodes=limit + 1, features=1)
     nodes = with_column(nodes, column, nodes["id"].cast(pa.string()))
     message = jobs.refusal(nodes=nodes, edges=edges)

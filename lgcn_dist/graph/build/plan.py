@@ -10,6 +10,7 @@ from lgcn_dist.config import DataConfig
 from lgcn_dist.graph.manifest import View
 from lgcn_dist.graph.sparse import suits_sparse
 from lgcn_dist.storage import Location
+from lgcn_dist.tables.features import sample_text_bytes
 from lgcn_dist.tables.inputs import Inputs
 from lgcn_dist.tables.schema import Schema
 
@@ -49,6 +50,7 @@ def estimate_bytes(inputs: Inputs) -> tuple[int, int]:
 def choose_sizes(inputs: Inputs, task_memory: int) -> Sizes:
     schema = inputs.schema.nodes
     node_bytes = _NODE_OVERHEAD + 4 * schema.width + 32 * len(schema.categories)
+    node_bytes += sample_text_bytes(inputs.nodes, schema.features)
     total = max(_rows(inputs) * node_bytes, _edge_bytes(inputs))
     bucket_bytes = min(task_memory // _COPIES_IN_A_TASK, max(_LARGEST_BUCKET, total // _MOST_BUCKETS))
     return Sizes(
