@@ -6,8 +6,10 @@ import pytest
 from torch import nn
 
 import lgcn_dist
+from lgcn_dist.config import load_config
 from lgcn_dist.graph.build import plan
 from lgcn_dist.graph.reader import State
+from lgcn_dist.jobs.batch_memory import check_batch_memory
 from lgcn_dist.tasks.graph import GraphTask, Readout
 from tests.graphs import matrix_of, prepared, reading, with_column
 from tests.task_tables import graph_tables, predicted, written
@@ -106,3 +108,25 @@ def test_a_large_graph_is_pooled_in_parts_to_the_same_vector(tmp_path, monkeypat
     assert min(np.diff(offsets)) < 7 < max(np.diff(offsets))
     expected = [getattr(np, readout)(rows[own], axis=0) for own in np.split(members, offsets[1:-1])]
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_batches_that_would_not_fit_in_memory_are_refused(tmp_path):
+    sizes = np.array([50_000, *[2_000] * 30, 200_000])  # the last is held out, so no batch has it
+    tables = {
+        "nodes": pa.table({"id": np.arange(sizes.sum()), "graph_id": np.arange(32).repeat(sizes)}),
+        "edges": pa.table({"src": np.arange(700), "dst": np.arange(700) + 1}),
+        "graphs": pa.table({"graph_id": range(32), "label": [0, 1] * 16, "split": ["train"] * 31 + ["test"]}),
+    }
+    settings = written(tmp_path, tables), GRAPH, {"output": tmp_path / "run", "data.partitions": 3}
+    graph, model = prepared(*settings), {"model.name": "sage", "model.hidden_channels": 128}
+
+    def check(memory, batch_size=64):
+        config = load_config(*settings, model, {"sampler.batch_size": batch_size})
+        check_batch_memory(config, graph, memory)
+
+    check(2 * 10**9)
+    with pytest.raises(lgcn_dist.InputError, match=r"50,000 nodes and 700 edges.*Split the largest"):
+        check(8 * 10**8)
+    with pytest.raises(lgcn_dist.InputError, match="batch_size=3, or raise"):
+        check(10**9)
+    check(10**9, batch_size=3)
