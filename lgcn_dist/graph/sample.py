@@ -7,6 +7,7 @@ keys are a uniform sample, they lie at the start of each shard, and are the same
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -145,6 +146,35 @@ def sample_nodes(
     return NodeSample(np.sort(all_keys), columns)
 
 
+class _EdgeRows(NamedTuple):
+    """Where the edges of some consecutive nodes lie in a shard's array."""
+
+    shard: _ShardStart
+    keys: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray  # of the edges that may be taken
+    is_seen: np.ndarray
+
+    def read(self, name: str, last_key: np.uint64) -> Iterator[np.ndarray]:
+        """Yields the values of the nodes up to `last_key`. A read ends only where a hub is cut short."""
+        if not (count := int(np.count_nonzero(self.keys <= last_key))):
+            return
+        starts, stops = self.starts[:count], (self.starts + self.lengths)[:count]
+        for nodes in np.split(np.arange(count), np.flatnonzero(stops[:-1] < starts[1:]) + 1):
+            values = as_floats(
+                self.shard.array(f"{name}.values", int(starts[nodes[0]]), int(stops[nodes[-1]]))
+            )
+            yield values[self.is_seen[nodes].repeat(self.lengths[nodes])]
+
+
+def _last_key(found: Sequence[_EdgeRows], edges: int) -> np.uint64:
+    """Returns the lowest key up to which the nodes have so many edges, or else the highest key."""
+    keys = np.concatenate([own.keys for own in found])
+    order = np.argsort(keys)
+    totals = np.concatenate([own.lengths * own.is_seen for own in found])[order].cumsum()
+    return keys[order[: int(np.searchsorted(totals, edges)) + 1]].max(initial=0)
+
+
 def sample_edges(graph: PreparedGraph, rows: int = SAMPLE_ROWS, *, seen_only: bool = True) -> np.ndarray:
     """Returns the numbers among the values that `sample_edge_values` gives."""
     return sample_edge_values(graph, rows, seen_only=seen_only)[
@@ -160,9 +190,9 @@ def sample_edge_values(
     They are the incoming edges of the nodes with the lowest keys, so an undirected edge may be there twice.
     """
     manifest, width = graph.manifest, graph.manifest.edge_width
-    parts = [np.empty((0, width), np.float32)]
+    no_rows = np.empty((0, width), np.float32)
     if not width:
-        return parts[0]
+        return no_rows
     name = in_view("edge_values", manifest.views[0] if seen_only else "all")
     rows = _rows_that_fit(rows, 4 * width)
     # Twice the nodes that are needed on average, since most nodes have fewer edges than the average.
@@ -180,19 +210,6 @@ def sample_edge_values(
                 is_seen = shard.array("split", start, start + len(keys)) == TRAIN
             else:
                 is_seen = np.ones(len(keys), bool)
-            found.append((shard, keys, starts, lengths, is_seen))
-    all_keys = np.concatenate([keys for _, keys, *_ in found])
-    order = np.argsort(all_keys)
-    totals = np.concatenate([lengths * is_seen for *_, lengths, is_seen in found])[order].cumsum()
-    last_key = all_keys[order[min(np.searchsorted(totals, rows), len(order) - 1)]] if len(order) else 0
-
-    for shard, keys, starts, lengths, is_seen in found:
-        count = int(np.count_nonzero(keys <= last_key))
-        stops = starts[:count] + lengths[:count]
-        # One read takes the edges of many nodes. It ends where some of a hub's edges are left out.
-        for run in (
-            np.split(np.arange(count), np.flatnonzero(stops[:-1] < starts[1:count]) + 1) if count else ()
-        ):
-            values = as_floats(shard.array(f"{name}.values", int(starts[run[0]]), int(stops[run[-1]])))
-            parts.append(values[is_seen[run].repeat(lengths[run])])
-    return np.concatenate(parts)
+            found.append(_EdgeRows(shard, keys, starts, lengths, is_seen))
+    last_key = _last_key(found, rows)
+    return np.concatenate([no_rows, *(values for own in found for values in own.read(name, last_key))])

@@ -131,7 +131,7 @@ class Preprocessing(BaseModel):
     @property
     def group_sizes(self) -> list[int]:
         """The number of inputs in each group, in their order."""
-        flags = [each.flags for each in (*self.curves, *self.cycles)]
+        flags = [curve.flags for curve in self.curves] + [cycle.flags for cycle in self.cycles]
         hashed = [tokens.width for tokens in self.tokens]
         return [len(self.scale), len(self.nullable), *map(len, self.vocabularies), *flags, *hashed]
 
