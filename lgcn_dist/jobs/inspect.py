@@ -43,7 +43,10 @@ class InspectResult(PrepareResult):
 
 def _features(info: FeatureInfo) -> list[Feature]:
     sizes = map(len, info.vocabularies)
-    return [Feature(name=each.name, kind=each.kind, width=each.width or next(sizes)) for each in info.columns]
+    return [
+        Feature(name=each.name, kind=each.kind, width=next(sizes) if each.kind == "category" else each.width)
+        for each in info.columns
+    ]
 
 
 def _quantity(labels: LabelInfo) -> dict[str, float]:
@@ -64,7 +67,7 @@ def inspect(config: Config) -> InspectResult:
         graph, reused = prepare_graph(inputs, any_labels)
         found = survey(graph)
     manifest, labels = graph.manifest, graph.manifest.labels
-    problems = find_problems(config, manifest, found)
+    problems = find_problems(config, graph, found.structure)
     can_train = all(problem["kind"] != "cannot_train" for problem in problems)
     return InspectResult(
         **describe_graph(graph, reused),

@@ -10,11 +10,14 @@ from lgcn_dist.config import Source, load_config, overrides_of
 from lgcn_dist.config.loading import flatten
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import Manifest, PreparedGraph
+from lgcn_dist.graph.statistics.drift import Change
 from lgcn_dist.jobs.label_checks import EXAMPLES
+from lgcn_dist.jobs.outputs import check_report_file
 from lgcn_dist.jobs.page.course import duration, learning_curves, shard_balance, time_spent
 from lgcn_dist.jobs.page.facts import Facts, read_facts
+from lgcn_dist.jobs.page.input_cards import drift_cards, problem_cards
 from lgcn_dist.jobs.page.layout import Card, Page, Table, Tile, render
-from lgcn_dist.jobs.page.quality import BASELINES, baseline_scores, kind_of, quality_cards
+from lgcn_dist.jobs.page.quality import BASELINES, baseline_scores, quality_cards
 from lgcn_dist.jobs.page.versions import history_table, rounds_chart
 from lgcn_dist.jobs.saved_run import SavedRun, on_the_newest_model
 from lgcn_dist.progress import log
@@ -25,6 +28,12 @@ from lgcn_dist.training.diagnosis import Diagnosis
 from lgcn_dist.training.model_card import ModelCard
 
 _SPLIT_NAMES = {"test": "test", "val": "validation", "train": "training"}
+_BASELINE_NAMES = {
+    "constant": "A constant answer",
+    "own_features": "Own features, no edges",
+    "neighbor_means": "Means of the neighbours",
+    "popularity": "The popular nodes",
+}
 
 
 class ReportResult(TypedDict):
@@ -39,6 +48,7 @@ class _Scored(NamedTuple):
     split: str
     found: Diagnosis
     is_own_graph: bool
+    drift: list[Change]
 
 
 def _score(url: str, sources: Sequence[Source], facts: Facts) -> _Scored:
@@ -51,7 +61,9 @@ def _score(url: str, sources: Sequence[Source], facts: Facts) -> _Scored:
             raise InputError("{} has no {} to score.".format(*EXAMPLES[run.config.task]))
         log.info("Scoring the %s split", _SPLIT_NAMES[split])
         found = reduce(operator.add, team.each("diagnose", run.model.card, split))
-        return _Scored(run.model.card, graph.manifest, split, found, run.fingerprint == facts.fingerprint)
+        return _Scored(
+            run.model.card, graph.manifest, split, found, run.fingerprint == facts.fingerprint, run.drift
+        )
 
     return run.perform(diagnose)
 
@@ -93,11 +105,25 @@ def _scores(facts: Facts, scored: _Scored | None) -> Iterator[Card]:
         split = _SPLIT_NAMES[scored.split]
         columns[split.title() if scored.is_own_graph else "New"] = scored.found.model.scores()
         columns["Baseline"] = baseline_scores(scored.found)
-        note = f"The baseline is scored on the {split} split. It {BASELINES[kind_of(scored.card)]}"
+        note = f"The baseline is scored on the {split} split. It {BASELINES[scored.card.kind]}"
     columns = {title: scores for title, scores in columns.items() if scores}
     names = dict.fromkeys(name for scores in columns.values() for name in scores)
     if rows := [(name, *(scores.get(name) for scores in columns.values())) for name in names]:
         yield Card("Scores of the best model", Table(("Metric", *columns), rows), note)
+
+
+def _baselines(facts: Facts) -> Iterator[Card]:
+    metric = facts.config.train.metric
+    if facts.baselines and metric in (facts.val or facts.test):
+        models = {"This model": {"val": facts.val, "test": facts.test}} | {
+            _BASELINE_NAMES.get(name, name): scores for name, scores in facts.baselines.items()
+        }
+        rows = [
+            (name, *(scores.get(split, {}).get(metric) for split in ("val", "test")))
+            for name, scores in models.items()
+        ]
+        note = "Simpler models on the same splits. A small lead over them means that the network adds little."
+        yield Card(f"Baselines, by {metric}", Table(("Model", "Validation", "Test"), rows), note)
 
 
 def _page(folder: Location, facts: Facts, scored: _Scored | None, notices: list[str]) -> Page:
@@ -106,11 +132,17 @@ def _page(folder: Location, facts: Facts, scored: _Scored | None, notices: list[
         "Training": [
             *learning_curves(entries, metric, facts.best_step if facts.val else 0),
             *_scores(facts, scored),
+            *_baselines(facts),
         ]
     }
     if scored:
         heading = f"The {_SPLIT_NAMES[scored.split]} split: {scored.found.model.examples:,} examples"
         sections[heading] = quality_cards(scored.found, scored.card, scored.manifest)
+    sections["Input"] = [
+        *drift_cards("These tables against the model's", scored.drift if scored else []),
+        *drift_cards("This version's input against the one before", facts.drift),
+        *problem_cards(facts.problems),
+    ]
     sections["Resources"] = [
         *time_spent(entries),
         *([shard_balance(scored.manifest, entries)] if scored else []),
@@ -125,18 +157,11 @@ def _page(folder: Location, facts: Facts, scored: _Scored | None, notices: list[
     return Page(folder.name, " · ".join(about), notices, list(_tiles(facts, scored)), sections, settings)
 
 
-def _check_output(file: Location) -> None:
-    if file.exists() and (file.fs.isdir(file.path) or not file.name.lower().endswith((".html", ".htm"))):
-        raise InputError(
-            f"--output: {file} exists, and is not an HTML file. Give a name such as report.html."
-        )
-
-
 @on_the_newest_model
 def report(url: str, sources: Sequence[Source], output: str | None = None) -> ReportResult:
     folder, facts, overrides = Location.of(url), read_facts(url), overrides_of(sources)
     file = Location.of(output) if output else folder / "report.html"
-    _check_output(file)
+    check_report_file(file, facts.config, overrides)
     placement = {key: value for key, value in overrides.items() if key.startswith("cluster.")}
     check_placement(load_config(placement).cluster)
     scored, obstacle = None, None

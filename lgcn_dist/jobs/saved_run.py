@@ -7,8 +7,12 @@ from typing import ParamSpec, TypeVar
 from lgcn_dist.config import Source, load_config, overrides_of
 from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.graph.manifest import PreparedGraph
+from lgcn_dist.graph.statistics.drift import Change, compare
+from lgcn_dist.graph.statistics.profile import Profile
 from lgcn_dist.jobs.graph_uses import GraphUses
+from lgcn_dist.jobs.id_hash import hashing_ids_like
 from lgcn_dist.jobs.prepare import ensure_graph, find_graph, store_of
+from lgcn_dist.jobs.shift import log_changes, refuse_breaks
 from lgcn_dist.jobs.trained import open_trained
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.placement import check_placement, open_cluster
@@ -21,6 +25,7 @@ from lgcn_dist.tables.inputs import Inputs
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _RESTARTS = 2
+_SAME_GRAPH = ("data.partitions", "data.store", "data.allow_shift")  # settings that choose no other input
 
 
 class _ModelPruned(TryLater):
@@ -47,7 +52,9 @@ class SavedRun:
 
     def __init__(self, url: str, sources: Sequence[Source], *, for_prediction: bool) -> None:
         model, record, self.version, self._folders, self._is_model_folder = open_trained(url)
-        self.model = model
+        self.model, self._own_fingerprint, self._for_prediction = model, record.fingerprint, for_prediction
+        self.profile: Profile | None = None  # of the graph, if it is compared with the model's
+        self.drift: list[Change] = []  # known once `perform` has the graph
 
         overrides = overrides_of(sources)
         if fixed := [key for key in overrides if not key.startswith(("data.", "cluster."))]:
@@ -65,24 +72,23 @@ class SavedRun:
             **record.config.model_dump(include={"task", "data", "model"}),
             "data.target": model.card.target.kind if model.card.target else "auto",
             "cluster.memory": record.config.cluster.memory,
+            "data.allow_shift": False,  # it was said of that day's input
         }
         if names_tables:
-            inherited |= {"data.partitions": "auto"}
+            inherited |= {"data.partitions": "auto", "data.allow_incomplete": False}
         if "data.nodes" in overrides:
             inherited |= {"data.graphs": []}  # the old table would not list the new graphs
-        self.config = config = load_config(inherited, overrides)
+        self.config = config = hashing_ids_like(load_config(inherited, overrides), *record)
         self._store = store_of(config)
         self._graphs = GraphUses(config)
         check_placement(config.cluster)
 
-        is_own_graph = not any(
-            key.startswith("data.") and key not in ("data.partitions", "data.store") for key in overrides
-        )
+        is_own_graph = not any(key.startswith("data.") and key not in _SAME_GRAPH for key in overrides)
         self._source: PreparedGraph | Inputs
         if is_own_graph and (graph := find_graph(self._store, record.fingerprint, config.data.partitions)):
             self._source, self.fingerprint = graph, record.fingerprint
             return
-        self._source = inputs = Inputs(config, labels_optional=for_prediction)
+        self._source = inputs = Inputs(config, labels_optional=for_prediction, run=record)
         files = (table.locations[0] for table in (inputs.nodes, inputs.edges) if table)
         model.card.check_fits(inputs.schema.nodes.features, inputs.schema.edges.columns, *files)
         self.fingerprint = inputs.fingerprint
@@ -113,6 +119,16 @@ class SavedRun:
         ):
             return Supervisor(cluster, settings).run(lambda seating: self._attempt(seating, work))
 
+    def _compare(self, graph: PreparedGraph) -> None:
+        """Notes how another graph than the model's own has drifted, and refuses a gross break."""
+        if self.profile or not (then := self.model.card.profile) or self.fingerprint == self._own_fingerprint:
+            return
+        now = Profile.of(graph, self.config.data.columns.label, seen_only=False)
+        if self._for_prediction:
+            now.labels = None  # they change no prediction, and may be placeholders
+        self.profile, self.drift = now, refuse_breaks(compare(then, now), self.config)
+        log_changes(self.drift)
+
     def _attempt(self, seating: Seating, work: Callable[[Team, PreparedGraph], _Result]) -> _Result:
         graph = self._source
         if isinstance(graph, Inputs):
@@ -120,6 +136,7 @@ class SavedRun:
             self._graphs.note_prepared()
         elif not PreparedGraph.find(graph.location):
             raise TryLater(f"{graph.location} has just been pruned.")
+        self._compare(graph)
         with assemble_team(seating, graph, self.model.card) as team:
             try:
                 team.each("load_weights", self.model.weights)

@@ -2,12 +2,13 @@
 
 from typing import Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from lgcn_dist.config import Config, ModelConfig
 from lgcn_dist.config.values import Task
 from lgcn_dist.graph.labels import Label
 from lgcn_dist.graph.manifest import PreparedGraph
+from lgcn_dist.graph.statistics.profile import Profile
 from lgcn_dist.tables.features import FeatureColumn
 from lgcn_dist.tasks.target_card import TargetCard
 from lgcn_dist.training.preprocessing import Preprocessing
@@ -24,6 +25,8 @@ class ModelCard(BaseModel):
     edge_preprocessing: Preprocessing
     classes: list[Label]
     target: TargetCard | None
+    # A card that has none is written as it was read, since its text gives the model's version.
+    profile: Profile | None = Field(default=None, exclude_if=lambda profile: profile is None)
 
     @classmethod
     def fit(cls, config: Config, graph: PreparedGraph) -> Self:
@@ -38,7 +41,13 @@ class ModelCard(BaseModel):
             edge_preprocessing=Preprocessing.of_edges(graph, config.model.scaling),
             classes=labels.classes if labels.is_flags else list(labels.present("train")),
             target=None if config.task == "link" else TargetCard.fit(labels, config.data.target_transform),
+            profile=Profile.of(graph, config.data.columns.label),
         )
+
+    @property
+    def kind(self) -> str:
+        """The kind of the target, or "link"."""
+        return self.target.kind if self.target else "link"
 
     @property
     def in_channels(self) -> int:

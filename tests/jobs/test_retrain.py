@@ -42,8 +42,8 @@ def test_five_days_of_a_growing_graph(tmp_path, monkeypatch):
 
     nodes, edges = tables_of(850, classes="abcd")
     noise = vector_column(np.random.default_rng(0).normal(size=(len(nodes), 8)))
-    thursday = play(write_tables(tmp_path / "thursday", with_column(nodes, "features", noise), edges))
-    assert (thursday["status"], thursday["version"]) == ("rejected", 2)
+    with pytest.raises(InputError, match=r"constant answer scores 0\.2.*accuracy was .*, and is now 0\.2"):
+        play(write_tables(tmp_path / "thursday", with_column(nodes, "features", noise), edges))
     assert lgcn_dist.evaluate(models)["val"] == pytest.approx(second["candidate"])
 
     friday, train = write_tables(tmp_path / "friday", *tables_of(900, classes="abcd")), retrain_job.train
@@ -57,7 +57,7 @@ def test_five_days_of_a_growing_graph(tmp_path, monkeypatch):
     monkeypatch.setattr(retrain_job, "train", train_beside_a_second_round)
     assert (play(friday)["version"], play(friday)["status"]) == (3, "unchanged")
     history = ModelFolder(str(models)).history()
-    assert [record.status for record in history] == ["promoted", "promoted", "rejected", "promoted"]
+    assert [record.status for record in history] == ["promoted", "promoted", "promoted"]
     assert history[-1].state.last_round.lineage == [1, 2]
     assert json.loads((models / "status.json").read_text())["outcome"] == "done"
 

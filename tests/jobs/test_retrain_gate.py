@@ -1,72 +1,60 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 import lgcn_dist
 from lgcn_dist.jobs.retraining.gate import judge
-from lgcn_dist.jobs.retraining.records import Comparison
+from lgcn_dist.jobs.retraining.records import Comparison, Version
 from lgcn_dist.jobs.run_folder import RunFolder
 from lgcn_dist.training.checkpoints import SavedModel
 from tests.graphs import matrix_of, read_predictions, with_column, write_tables
-from tests.jobs.days import LENIENT, tables_of
+from tests.jobs.days import LENIENT, QUICK, tables_of
 
 
-def verdict(candidate, current, baseline, then, metric="accuracy", examples=10_000, classes=()):
-    """`then` is the current version's score on its own input."""
-
-    def scores(value):
-        return {} if value is None else {"loss": 1.0, metric: value}
-
-    def comparison(**values):
-        found = {name: scores(value) for name, value in values.items()}
-        return Comparison(metric=metric, tolerance=0.01, examples=examples, **found)
-
-    def model(classes):
-        return SimpleNamespace(card=SimpleNamespace(classes=list(classes)))
-
-    played = SimpleNamespace(comparison=comparison(candidate=then))
-    info = SimpleNamespace(number=2, baseline=SimpleNamespace(version=1), round=played)
-    found = comparison(candidate=candidate, current=current, baseline=baseline)
-    return judge(found, model(classes), SimpleNamespace(info=info, model=model([])))
+def verdict(candidate, current, constant, metric="accuracy", lead=9.0, used=0.0, tolerance=0.01):
+    """`used` is how much of the tolerance earlier promotions have used."""
+    named = {"candidate": candidate, "current": current, "constant": constant}
+    scores = {name: {"loss": 1.0, metric: value} for name, value in named.items() if value is not None}
+    found = Comparison(metric=metric, tolerance=tolerance, examples=1000, lead=lead, **scores)
+    return judge(found, Version.model_construct(number=2, shortfall=used))
 
 
 @pytest.mark.parametrize(
     ("scores", "options", "promote"),
     [
-        ((0.89, 0.9, 0.9, 0.9), {}, True),
-        ((0.889, 0.9, 0.85, 0.9), {}, False),
-        ((0.885, 0.892, 0.9, 0.892), {}, False),  # two small losses add up
-        ((0.82, 0.82, 0.82, 0.9), {}, True),  # the task grew a little harder
-        ((0.5, 0.3, 0.3, 0.9), {}, False),  # ruined input
-        ((0.83, 0.3, 0.3, 0.9), {}, False),  # ruined features, with the edges making up for most of it
-        ((0.9, 0.3, 0.3, 0.9), {}, True),  # changed features, learned again
-        ((0.83, 0.6, 0.6, 0.9), {"classes": ["new"]}, True),
-        ((0.89, None, None, 0.9), {}, True),
-        ((0.85, None, None, 0.9), {}, False),
-        ((504.0, 500.0, 500.0, 500.0), {"metric": "loss"}, True),
-        ((0.0051, 0.005, 0.005, 0.005), {"metric": "loss"}, False),
-        ((float("nan"), 0.5, 0.5, 0.5), {"metric": "loss"}, False),
+        ((0.89, 0.9, 0.3), {}, True),
+        ((0.889, 0.9, 0.3), {}, False),
+        ((0.5, 0.45, 0.3), {}, True),  # however well any model did on an earlier day
+        ((0.97, 0.32, 0.97), {}, False),
+        ((0.35, 0.3, 0.33), {"lead": 1.3}, False),
+        ((0.3, 0.9, 0.33), {"tolerance": 1}, True),
+        ((0.6, None, 0.3), {}, True),
+        ((0.3, None, 0.3), {}, False),
+        ((0.895, 0.9, 0.3), {"used": 0.008}, False),
+        ((0.9, 0.9, 0.3), {"used": 0.5}, True),  # a round with a large tolerance blocks no equal model
+        ((504.0, 500.0, 900.0), {"metric": "rmse"}, True),
+        ((0.0051, 0.005, 0.009), {"metric": "rmse"}, False),
+        ((float("nan"), 0.5, 0.9), {"metric": "loss"}, False),
     ],
 )
 def test_who_is_promoted(scores, options, promote):
     assert verdict(*scores, **options).promote is promote
 
 
-def test_only_a_lead_beyond_luck_moves_the_baseline():
-    assert not verdict(0.85, 0.8, 0.8, 0.8, examples=100).is_new_baseline
-    assert verdict(0.85, 0.8, 0.8, 0.8, examples=10_000).is_new_baseline
+def test_small_losses_add_up_and_gains_pay_them_back():
+    assert verdict(0.896, 0.9, 0.3, used=0.003).shortfall == pytest.approx(0.007)
+    assert verdict(0.902, 0.9, 0.3, used=0.003).shortfall == pytest.approx(0.001)
+    assert verdict(0.95, 0.9, 0.3, used=0.003).shortfall == 0
 
 
-def test_the_baseline_is_scored_after_its_version_is_pruned(models, tmp_path):
-    first = lgcn_dist.evaluate(models)["val"]
-    data = write_tables(tmp_path, *tables_of(600))
-    for seed in (1, 2, 3):
-        lgcn_dist.retrain(data, LENIENT, "retrain.keep=2", seed=seed, output=models)
-    stored = RunFolder(str(models)).location / "records" / "000004.json"
-    state = stored.read_json()["state"]
-    assert list(state["kept"]) == ["3", "4"]
-    assert state["last_round"]["comparison"]["baseline"] == pytest.approx(first)
+def test_a_first_model_that_has_learned_nothing_is_not_promoted(tmp_path):
+    nodes, edges = tables_of(600)
+    noise = np.random.default_rng(0).permutation(nodes["label"].to_pylist())
+    data, models = write_tables(tmp_path, with_column(nodes, "label", noise), edges), tmp_path / "models"
+    with pytest.raises(lgcn_dist.InputError, match=r"no better than a constant.*retrain\.tolerance=1"):
+        lgcn_dist.retrain(data, QUICK, output=models)
+    with pytest.raises(lgcn_dist.InputError, match="no trained model"):
+        lgcn_dist.evaluate(models)
+    assert lgcn_dist.retrain(data, LENIENT, output=models)["version"] == 1
 
 
 @pytest.mark.parametrize("name", ["gcn", "lgcn"])

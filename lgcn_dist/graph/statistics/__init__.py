@@ -1,1 +1,1 @@
-"""Exact statistics of a prepared graph. What they keep for each node is in scratch files, not in memory."""
+"""Statistics of a prepared graph: exact ones for `inspect`, and the sampled profile that a model keeps."""

@@ -42,12 +42,15 @@ def _add_classes(
                 edges += 1
                 own = starts[node]
                 for place in range(starts[other], starts[other + 1]):
+                    if labels[place] < 0:  # a flag that is unknown
+                        continue
                     while own < starts[node + 1] and labels[own] < labels[place]:
                         own += 1
                     counts[1, labels[place]] += 1
                     counts[2, labels[place]] += own < starts[node + 1] and labels[own] == labels[place]
         for place in range(starts[node], starts[node + 1]):
-            counts[0, labels[place]] += edges - before
+            if labels[place] >= 0:
+                counts[0, labels[place]] += edges - before
     return edges
 
 

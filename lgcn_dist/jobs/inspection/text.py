@@ -79,9 +79,12 @@ def _homophily(result: InspectResult) -> Iterator[str]:
 
 
 def _features(result: InspectResult) -> Iterator[str]:
-    units = {"number": "number", "vector": "{:,} numbers", "category": "{:,} categories"}
+    units = {"vector": "{:,} numbers", "category": "{:,} categories"}
     for title, columns in (("nodes", result["features"]), ("edges", result["edge_features"])):
-        texts = [f"{each['name']!r} ({units[each['kind']].format(each['width'])})" for each in columns]
+        texts = [
+            f"{each['name']!r} ({units.get(each['kind'], each['kind']).format(each['width'])})"
+            for each in columns
+        ]
         yield from textwrap.wrap(f"{title}: {listing(texts) or 'none'}", _WIDTH, subsequent_indent="  ")
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from lgcn_dist.config import Config
 from lgcn_dist.errors import InputError
+from lgcn_dist.graph.statistics.drift import Change
+from lgcn_dist.jobs.inspection.problems import Problem
 from lgcn_dist.jobs.retraining.model_folder import ModelFolder
 from lgcn_dist.jobs.retraining.records import Record
 from lgcn_dist.jobs.run_folder import RunFolder
@@ -22,6 +24,9 @@ class Facts:
     test: Scores
     unfinished: str | None = None  # why
     history: list[Record] = field(default_factory=list)
+    baselines: dict[str, dict[str, Scores]] = field(default_factory=dict)  # by name, then by split
+    problems: list[Problem] = field(default_factory=list)
+    drift: list[Change] = field(default_factory=list)  # of a version's input, since the version before
 
 
 def _of_models(models: ModelFolder) -> Facts:
@@ -31,7 +36,17 @@ def _of_models(models: ModelFolder) -> Facts:
         raise InputError(f"{models.location} has no version yet. Let a round of `retrain` finish first.")
     played, entries = info.round, RunFolder(models.version_url(name)).logged()
     outcome = played.steps, played.best_step, played.comparison.candidate, played.test
-    return Facts(info.config, played.input.fingerprint, entries, *outcome, history=history)
+    return Facts(
+        info.config,
+        played.input.fingerprint,
+        entries,
+        *outcome,
+        None,
+        history,
+        played.baselines,
+        played.problems,
+        played.drift,
+    )
 
 
 def _why_unfinished(run: RunFolder) -> str:
@@ -50,8 +65,10 @@ def read_facts(url: str) -> Facts:
             f"{run.location} holds no run that has begun. Give the output of `train` or `retrain`."
         )
     entries = run.logged()
-    if result := run.result.read_json():
-        return Facts(*record, entries, result["steps"], result["best_step"], result["val"], result["test"])
+    if result := run.read_result():
+        outcome = result["steps"], result["best_step"], result["val"], result["test"]
+        baselines, problems = result.get("baselines", {}), result.get("problems", [])
+        return Facts(*record, entries, *outcome, baselines=baselines, problems=problems)
     validated = [entry for entry in entries if "val" in entry]
     best = max(validated, key=lambda entry: merit(entry["val"], record.config.train.metric), default={})
     steps = entries[-1]["step"] if entries else 0

@@ -29,9 +29,13 @@ class Matrix(NamedTuple):
     counts: Sequence[Sequence[int]]
 
 
+class Notes(NamedTuple):
+    texts: Sequence[str]
+
+
 class Card(NamedTuple):
     title: str
-    body: Chart | Table | Bars | Matrix
+    body: Chart | Table | Bars | Matrix | Notes
     note: str = ""
     wide: bool = False
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lgcn_dist.graph.manifest import Manifest
+from lgcn_dist.jobs.constant_answer import constant_scores
 from lgcn_dist.jobs.page.charts import BLUE, COLOURS, GREY, chart_of, new_axes
 from lgcn_dist.jobs.page.layout import Bars, Card, Matrix, Table
 from lgcn_dist.tasks.scores import HITS_AT, Scores
@@ -22,26 +23,15 @@ BASELINES = {
 }
 
 
-def kind_of(card: ModelCard) -> str:
-    return card.target.kind if card.target else "link"
-
-
 def _ranked(found: Diagnosis) -> tuple[np.ndarray, np.ndarray]:
     lists = found.model.lists
     return np.sort(np.concatenate(lists["positives"])), np.sort(np.concatenate(lists["negatives"]))
 
 
 def baseline_scores(found: Diagnosis) -> Scores:
-    if found.baseline:
-        return found.baseline.scores()
-    positives, negatives = map(len, _ranked(found))
-    ranks = np.arange(found.candidates + 1) + 1
-    return {
-        "roc_auc": 0.5,
-        "average_precision": positives / (positives + negatives),
-        "mrr": float(np.mean(1 / ranks)),
-        **{f"hits@{k}": float(np.mean(ranks <= k)) for k in HITS_AT},
-    }
+    return (
+        found.baseline.scores() if found.baseline else constant_scores(found.model, "link", found.candidates)
+    )
 
 
 def _commonest(found: Diagnosis) -> list[int]:
@@ -145,7 +135,7 @@ def _embedding(found: Diagnosis, names: Sequence[str], kind: str) -> Card:
 
 
 def quality_cards(found: Diagnosis, card: ModelCard, manifest: Manifest) -> list[Card]:
-    kind = kind_of(card)
+    kind = card.kind
     # As a target numbers them: the model's classes, then the graph's others.
     names = list(map(str, dict.fromkeys([*card.classes, *manifest.labels.classes])))
     cards = [_embedding(found, names, kind)]

@@ -12,6 +12,7 @@ from lgcn_dist.tables.inputs import Inputs
 from lgcn_dist.tables.table import Table
 
 _LEAST_SHARE_OF_ROWS = 0.8
+_LEAST_SHARE_OF_EDGES = 0.99  # of the distinct ones, where many rows are gone
 _OVERRIDE = "Wait for the export to finish, or set data.allow_incomplete=true."
 
 
@@ -58,15 +59,18 @@ def describe_input(inputs: Inputs) -> InputState:
 
 
 def check_complete(today: InputState, last: InputState, of_current: InputState) -> None:
+    """Refuses a table that lost its _SUCCESS, or many rows. Call it again once the edges are counted."""
     for setting, table in today.tables.items():
         if (before := last.tables.get(setting)) is None:
             continue
         if before.has_success and not table.has_success:
             raise InputError(f"{setting} had a _SUCCESS file in the last round, and has none. {_OVERRIDE}")
-        # A rejected export with every row twice must not make the next one look short.
-        rows = min(before.rows, of_current.tables.get(setting, before).rows)
-        if table.rows < _LEAST_SHARE_OF_ROWS * rows:
-            raise InputError(f"{setting} shrank from {rows:,} rows to {table.rows:,}. {_OVERRIDE}")
+        # An export with every row twice must not make the next one look short, promoted or not.
+        shorter = min(before, of_current.tables.get(setting, before), key=lambda state: state.rows)
+        distinct = table.rows if table.distinct is None else table.distinct
+        lost_only_repeats = shorter.distinct and distinct >= _LEAST_SHARE_OF_EDGES * shorter.distinct
+        if table.rows < _LEAST_SHARE_OF_ROWS * shorter.rows and not lost_only_repeats:
+            raise InputError(f"{setting} shrank from {shorter.rows:,} rows to {table.rows:,}. {_OVERRIDE}")
 
 
 def check_stood_still(inputs: Inputs) -> None:

@@ -1,88 +1,50 @@
-"""Whether a candidate replaces the current model."""
+"""Whether a candidate replaces the current model. Only scores on today's examples are compared."""
 
-import math
 from typing import NamedTuple
 
-from lgcn_dist.jobs.retraining.model_folder import StoredVersion
-from lgcn_dist.jobs.retraining.records import Comparison
+from lgcn_dist.jobs.retraining.records import Comparison, Version
 from lgcn_dist.tasks.scores import LOWER_IS_BETTER, Scores, merit
-from lgcn_dist.training.checkpoints import SavedModel
 
-_COLLAPSE = 0.1  # a fall that ordinary drift does not bring from one round to the next
-_SPREAD_OF_ERRORS = 3  # errors and losses vary more, as shares of themselves, than scores from 0 to 1 do
+_LUCK = 2  # standard errors
 _ROUNDING = 1e-9
 
 
 class Verdict(NamedTuple):
     promote: bool
     reason: str
-    is_new_baseline: bool = False
+    shortfall: float = 0.0  # how much of the tolerance is used up once the candidate is promoted
 
 
-class _Scale(NamedTuple):
-    metric: str
-
-    @property
-    def has_units(self) -> bool:
-        return self.metric in LOWER_IS_BETTER
-
-    def shortfall(self, scores: Scores, standard: Scores) -> float:
-        """How much worse `scores` are; with units, as a share of the standard."""
-        own, other = merit(scores, self.metric)[0], merit(standard, self.metric)[0]
-        gap = (other - own) / (max(abs(other), _ROUNDING) if self.has_units else 1)
-        return math.inf if math.isnan(own) else gap - _ROUNDING
-
-    def widened(self, margin: float) -> float:
-        return margin * (_SPREAD_OF_ERRORS if self.has_units else 1)
-
-    def noise(self, examples: int) -> float:
-        """About two standard errors of a score."""
-        return self.widened(1 / math.sqrt(max(1, examples)))
+def _shortfall(scores: Scores, standard: Scores, metric: str) -> float:
+    """Returns how much worse `scores` are. For a loss or an error, that is a share of the standard."""
+    own, other = merit(scores, metric)[0], merit(standard, metric)[0]
+    return (other - own) / (max(abs(other), _ROUNDING) if metric in LOWER_IS_BETTER else 1)
 
 
-def judge(found: Comparison, candidate: SavedModel, current: StoredVersion | None) -> Verdict:
-    if current is None:
-        return Verdict(True, "There was no version to compare with.", is_new_baseline=True)
-    info, tolerance = current.info, found.tolerance
-    has_new_classes = candidate.card.classes != current.model.card.classes
-    # A loss leaves out the classes that a model does not know, which would favour the older one.
-    by_accuracy = found.metric == "loss" and has_new_classes and "accuracy" in found.candidate
-    scale = _Scale("accuracy" if by_accuracy else found.metric)
+def judge(found: Comparison, current: Version | None) -> Verdict:
+    metric, tolerance = found.metric, found.tolerance
 
     def against(scores: Scores, whose: str) -> str:
-        own, other = found.candidate[scale.metric], scores[scale.metric]
-        return f"The candidate's {scale.metric} is {own:.4f}, against {other:.4f} {whose}."
+        own, other = found.candidate[metric], scores[metric]
+        return f"The candidate's {metric} is {own:.4f}, against {other:.4f} for {whose}."
 
-    of_current = f"for version {info.number}"
-    for scores, whose in (
-        (found.current, of_current),
-        (found.baseline, f"for version {info.baseline.version}, which the tolerance is counted from"),
-    ):
-        if scale.metric in scores and scale.shortfall(found.candidate, scores) > tolerance:
-            return Verdict(False, against(scores, whose))
+    # A tolerance of 1 accepts any score. Without a constant's scores there were too few examples to tell.
+    if found.constant and tolerance < 1:
+        if not _shortfall(found.candidate, found.constant, metric) < -_ROUNDING:
+            return Verdict(False, against(found.constant, "a constant answer"))
+        if not found.lead > _LUCK:
+            luck = f"On {found.examples:,} examples, that may be luck."
+            return Verdict(False, f"{against(found.constant, 'a constant answer')} {luck}")
+    if current is None:
+        return Verdict(True, "There was no version to compare with.")
+    if metric not in found.current:
+        return Verdict(True, f"Version {current.number} cannot be scored on this input.")
 
-    # Ruined input drags both models down, and the candidate may well be the less bad.
-    then, reason = info.round.comparison, "No score of the current version compares with the candidate's."
-    if scale.metric in then.candidate:
-        reason = against(then.candidate, f"{of_current} on its own input")
-        noise = scale.noise(min(found.examples, then.examples))
-        collapse = max(noise, scale.widened(_COLLAPSE))
-        # Where the current model is no yardstick, the candidate has to win back all that was lost.
-        is_yardstick = scale.metric in found.current and (
-            has_new_classes or scale.shortfall(found.current, then.candidate) <= collapse
+    reason = against(found.current, f"version {current.number}")
+    shortfall, used = _shortfall(found.candidate, found.current, metric), min(current.shortfall, tolerance)
+    if not shortfall + used <= tolerance + _ROUNDING:
+        is_within = shortfall <= tolerance
+        return Verdict(
+            False, reason + f" Earlier versions have used {used:.4f} of the tolerance." * is_within
         )
-        allowed = tolerance + (collapse if is_yardstick else noise)
-        if scale.shortfall(found.candidate, then.candidate) > allowed:
-            advice = "Check the input. If the fall is real, run once with a larger retrain.tolerance."
-            return Verdict(False, f"{reason} {advice}")
-
-    # Early stopping chose the candidate on these very examples, so a small lead may be luck. If that moved
-    # the baseline, the bar could sink a little every night.
-    is_new_baseline = (
-        has_new_classes
-        or scale.metric not in found.baseline
-        or scale.shortfall(found.candidate, found.baseline) < -max(tolerance, scale.noise(found.examples))
-    )
-    if scale.metric in found.current:
-        reason = against(found.current, of_current)
-    return Verdict(True, reason, is_new_baseline)
+    return Verdict(True, reason, max(0.0, shortfall + used))

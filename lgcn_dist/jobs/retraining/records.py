@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 
 from lgcn_dist.config import Config
 from lgcn_dist.graph.labels import Label
+from lgcn_dist.graph.statistics.drift import Change
+from lgcn_dist.jobs.inspection.problems import Problem
 from lgcn_dist.tasks.scores import Scores
-
-FORMAT = 1
 
 
 def now() -> datetime:
@@ -19,6 +19,7 @@ def now() -> datetime:
 class TableState(BaseModel):
     rows: int
     has_success: bool
+    distinct: int | None = None  # of the edges, once they are prepared
 
 
 class InputState(BaseModel):
@@ -35,7 +36,8 @@ class Comparison(BaseModel):
     examples: int
     candidate: Scores
     current: Scores = {}
-    baseline: Scores = {}
+    constant: Scores = {}  # empty where a first round has too few examples to tell
+    lead: float = 0.0  # the candidate's over the constant, in standard errors
 
 
 class Round(BaseModel):
@@ -47,6 +49,9 @@ class Round(BaseModel):
     best_step: int
     test: Scores
     comparison: Comparison
+    drift: list[Change] = []  # since the input of the version that was current
+    problems: list[Problem] = []
+    baselines: dict[str, dict[str, Scores]] = {}  # by name, then by split
 
 
 class Baseline(BaseModel):
@@ -57,13 +62,15 @@ class Baseline(BaseModel):
 
 
 class Version(BaseModel):
-    format: int = FORMAT
     number: int
     time: datetime = Field(default_factory=now)
     round: Round
     config: Config
     seen: list[str]  # files under seen/, of the examples that it and its ancestors trained on
     baseline: Baseline
+    shortfall: float = (
+        0.0  # what promotions have lost against the version before, less what later ones gained
+    )
 
 
 class State(BaseModel):
@@ -81,7 +88,6 @@ class State(BaseModel):
 class Record(BaseModel):
     """One event, and the folder's state after it."""
 
-    format: int = FORMAT
     time: datetime = Field(default_factory=now)
     status: Literal["promoted", "rejected", "rolled_back"]
     reason: str

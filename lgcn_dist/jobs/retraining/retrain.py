@@ -2,19 +2,25 @@
 
 import json
 from datetime import timedelta
+from functools import cached_property
 from typing import Literal, TypedDict
 
 from lgcn_dist.config import Config
 from lgcn_dist.config.loading import PLACES, flatten
 from lgcn_dist.errors import InputError
+from lgcn_dist.graph.statistics.drift import Change
 from lgcn_dist.jobs.graph_uses import GraphUses
-from lgcn_dist.jobs.prepare import ensure_graph, store_url
+from lgcn_dist.jobs.id_hash import hashing_ids_like
+from lgcn_dist.jobs.inspection.problems import Problem
+from lgcn_dist.jobs.prepare import ensure_graph, find_graph, store_of, store_url
 from lgcn_dist.jobs.retraining.exports import check_complete, check_stood_still, describe_input
 from lgcn_dist.jobs.retraining.gate import judge
+from lgcn_dist.jobs.retraining.input_checks import InputChecks
 from lgcn_dist.jobs.retraining.model_folder import ModelFolder, StoredVersion
-from lgcn_dist.jobs.retraining.records import Baseline, Comparison, Record, Round, Version
-from lgcn_dist.jobs.retraining.trial import Trial
+from lgcn_dist.jobs.retraining.records import Baseline, Record, Round, Version
+from lgcn_dist.jobs.retraining.trial import Scored, Trial
 from lgcn_dist.jobs.run_folder import RunFolder
+from lgcn_dist.jobs.shift import log_changes
 from lgcn_dist.jobs.tracking.relay import require_trackers
 from lgcn_dist.jobs.train import train
 from lgcn_dist.progress import log
@@ -25,7 +31,7 @@ from lgcn_dist.storage import redact
 from lgcn_dist.storage.claims import Claim
 from lgcn_dist.storage.commits import checksum
 from lgcn_dist.tables.inputs import Inputs
-from lgcn_dist.tasks.scores import Scores
+from lgcn_dist.tasks.scores import Scores, Tally
 from lgcn_dist.training.checkpoints import SavedModel
 from lgcn_dist.training.model_card import ModelCard
 from lgcn_dist.training.warm_start import warm_start, with_earlier_classes
@@ -45,6 +51,10 @@ class RetrainResult(TypedDict, total=False):
     examples: int
     candidate: Scores
     current: Scores
+    constant: Scores
+    baselines: dict[str, dict[str, Scores]]
+    drift: list[Change]
+    problems: list[Problem]
 
 
 def _key(config: Config, fingerprint: str) -> str:
@@ -72,18 +82,21 @@ class _Round:
             raise InputError(f"{folder.location} holds models for task={task}. Choose a new output.")
         # The candidate's run shares the model folder's store.
         store = store_url(config)
-        self._inputs = Inputs(config.replace(data=config.data.replace(store=store)))
+        read_as = config.replace(data=config.data.replace(store=store))
+        if self._current:
+            info = self._current.info
+            read_as = hashing_ids_like(read_as, info.config, info.round.input.fingerprint)
+        self._inputs = Inputs(read_as)
         self._input = describe_input(self._inputs)
         self._key = _key(config, self._input.fingerprint)
         self._name = self._head.name_for(f"{claim.number:06d}")
         self._graphs = GraphUses(config)
 
     def play(self) -> RetrainResult:
-        today, last = self._input, self._head.state.last_round
+        today = self._input
         if today.age is not None:
             log.info("The input's newest file is %s old", timedelta(seconds=round(today.age)))
-        if self._current and last and not self._config.data.allow_incomplete:
-            check_complete(today, last.input, self._current.info.round.input)
+        self._check_complete()
 
         if reason := self._why_unchanged():
             result = RetrainResult(status="unchanged", version=max(self._head.state.kept), reason=reason)
@@ -96,6 +109,22 @@ class _Round:
         log.info("Version %d is current. %s", result["version"], result["reason"])
         self._prune(keep_candidate=False)
         return result | RetrainResult(input_fingerprint=today.fingerprint, input_age=today.age)
+
+    def _check_complete(self) -> None:
+        last = self._head.state.last_round
+        if self._current and last and not self._config.data.allow_incomplete:
+            check_complete(self._input, last.input, self._current.info.round.input)
+
+    def _check_prepared(self, card: ModelCard, current_today: Tally | None = None) -> list[Change]:
+        """Makes the checks that need the prepared graph, which `card` was fitted to. Returns the drift."""
+        if graph := find_graph(store_of(self._config), self._input.fingerprint, "auto"):
+            self._input.tables["data.edges"].distinct = graph.manifest.edges
+        self._check_complete()
+        return self._checks.check(card, current_today) if self._checks else []
+
+    @cached_property
+    def _checks(self) -> InputChecks | None:
+        return InputChecks(self._config, self._current) if self._current else None
 
     def _why_unchanged(self) -> str | None:
         state, last = self._head.state, self._head.state.last_round
@@ -131,7 +160,9 @@ class _Round:
             """Called once the graph is prepared. From then on the tables may change."""
             self._graphs.note_prepared()
             check_stood_still(self._inputs)
-            return self._first_model(fitted)
+            first = self._first_model(fitted)
+            self._check_prepared(fitted)
+            return first
 
         trained = train(config.replace(output=url, data=self._inputs.data), start)
         run = RunFolder(url)
@@ -147,13 +178,15 @@ class _Round:
 
         log.info("Scoring the candidate, which started %s", "warm" if is_warm else "cold")
 
-        def compare(seating: Seating) -> tuple[Comparison, list[str]]:
+        def compare(seating: Seating) -> Scored:
             graph = ensure_graph(self._inputs, resolved.data.partitions, seating)
             trial = Trial(seating, graph, self._folder.seen)
             return trial.run(resolved, candidate, current, is_warm, self._name)
 
         with open_cluster(config.cluster) as (cluster, settings):
-            comparison, seen = Supervisor(cluster, settings).run(compare)
+            scored = Supervisor(cluster, settings).run(compare)
+        drift = self._check_prepared(candidate.card, scored.current)
+        log_changes(drift)
         played = Round(
             key=self._key,
             input=self._input,
@@ -162,25 +195,39 @@ class _Round:
             steps=trained["steps"],
             best_step=trained["best_step"],
             test=trained["test"],
-            comparison=comparison,
+            comparison=scored.comparison,
+            drift=drift,
+            problems=trained.get("problems", []),
+            baselines=trained.get("baselines", {}),
         )
-        return self._decide(played, candidate, resolved, seen)
+        return self._decide(played, candidate, resolved, scored.seen)
 
     def _decide(self, played: Round, candidate: SavedModel, resolved: Config, seen: list[str]) -> Record:
         """Writes the version, if there is to be one. It counts only once the record is committed."""
         current, state = self._current, self._head.state.model_copy(update={"last_round": played})
-        verdict = judge(played.comparison, candidate, current)
+        verdict = judge(played.comparison, current and current.info)
+        if not (verdict.promote or current):
+            raise InputError(
+                "The first model is no better than a constant answer, so it was not promoted. "
+                f"{verdict.reason} Check the labels and the features with `inspect`, or choose another "
+                "train.metric. To promote it all the same, run once with retrain.tolerance=1."
+            )
         if not verdict.promote:
             return Record(status="rejected", reason=verdict.reason, state=state)
 
         number = state.last_version + 1
-        baseline, baseline_model = Baseline(version=number, seen=seen), candidate
-        if current and not verdict.is_new_baseline:
-            baseline, baseline_model = current.info.baseline, current.baseline
-        info = Version(number=number, round=played, config=resolved, seen=seen, baseline=baseline)
+        baseline = Baseline(version=number, seen=seen)
+        info = Version(
+            number=number,
+            round=played,
+            config=resolved,
+            seen=seen,
+            baseline=baseline,
+            shortfall=verdict.shortfall,
+        )
         curves = RunFolder(self._folder.candidate_url(self._head, self._key)).metrics
         RunFolder(self._folder.version_url(self._name)).metrics.copy_from(curves)  # for `report`
-        self._folder.write_version(self._name, StoredVersion(info, candidate, baseline_model), self._claim)
+        self._folder.write_version(self._name, StoredVersion(info, candidate, candidate), self._claim)
         state.kept = dict([*sorted(state.kept.items()), (number, self._name)][-self._config.retrain.keep :])
         state.last_version, state.classes = number, candidate.card.classes
         return Record(status="promoted", reason=verdict.reason, state=state)
@@ -198,4 +245,8 @@ def _result_of(record: Record) -> RetrainResult:
         examples=played.comparison.examples,
         candidate=played.comparison.candidate,
         current=played.comparison.current,
+        constant=played.comparison.constant,
+        baselines=played.baselines,
+        drift=played.drift,
+        problems=played.problems,
     )
