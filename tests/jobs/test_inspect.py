@@ -118,7 +118,14 @@ def test_problems_are_named_with_their_columns(inspect):
     }
     for name, values in (columns | {"label": labels}).items():
         nodes = with_column(nodes, name, values)
-    found = kinds(inspect(tables, {"data.columns.features": ["features", *columns]}, nodes=nodes))
+    found = kinds(
+        inspect(
+            tables,
+            {"data.columns.features": ["features", *columns]},
+            "data.columns.categorical=many_categories",
+            nodes=nodes,
+        )
+    )
     assert all(f": '{name}'." in found[name] for name in columns)
     assert found["untrained_classes"].endswith(": 8.") and found["rare_classes"].endswith(": 9.")
 

@@ -174,7 +174,7 @@ def test_a_thousand_classes_and_then_a_graph_that_is_gone(trained, run, tmp_path
     for wrong in ("data.edges=nowhere", "model.k=3", "cluster.workers=0"):
         with pytest.raises(lgcn_dist.InputError):
             lgcn_dist.report(run, wrong)
-    with pytest.raises(lgcn_dist.InputError, match="not an HTML file"):
+    with pytest.raises(lgcn_dist.InputError, match="not a report"):
         lgcn_dist.report(run, output=run / "result.json")
     with pytest.raises(lgcn_dist.InputError, match="holds no run"):
         lgcn_dist.report(tmp_path / "data")

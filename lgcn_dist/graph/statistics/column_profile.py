@@ -6,6 +6,8 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
+from lgcn_dist.ops.rows import Ragged
+
 LEVELS = (0.01, 0.05, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 0.95, 0.999)  # of the quantiles
 _KEPT_CATEGORIES = 32
 _MOST_POOLED = 1 << 17  # numbers of a vector column
@@ -86,10 +88,19 @@ def of_vectors(name: str, matrix: np.ndarray) -> ColumnProfile:
     return _counted(name, "vector", counts, rows, width=width, numbers=_numbers(*pooled))
 
 
-def commonest_of(names: Sequence[object], counts: np.ndarray) -> dict[str, float]:
+def commonest_of(names: Sequence[object] | np.ndarray, counts: np.ndarray) -> dict[str, float]:
     """Returns the commonest names, in descending order, with their shares of all counts."""
     order = np.argsort(-counts, kind="stable")[:_KEPT_CATEGORIES]
     return {str(names[place]): float(counts[place] / counts.sum()) for place in order if counts[place]}
+
+
+def of_tokens(name: str, tokens: Ragged) -> ColumnProfile:
+    """Returns the profile of words, tags or hashed categories. A row without any counts as null."""
+    lengths = np.diff(tokens.offsets)
+    signatures = np.bincount(tokens.row_of_values(), np.sqrt(tokens.values + 1.0), len(lengths))[lengths > 0]
+    hashes, counts = np.unique_counts(tokens.values)
+    rows_of_each = np.unique_counts(signatures).counts
+    return _counted(name, "tokens", rows_of_each, len(lengths), commonest=commonest_of(hashes, counts))
 
 
 def of_categories(name: str, categories: Sequence[object], counts: np.ndarray, rows: int) -> ColumnProfile:

@@ -134,7 +134,7 @@ class _ColumnPair:
 
     def _categories(self) -> Change | None:
         then, now, rows = self.then.commonest, self.now.commonest, self._known_rows
-        if not (then and now):
+        if not (then and now and self.then.kind == self.now.kind):
             return None
         # A category that is not among today's commonest is no commoner than the last of them.
         unlisted = max(0.0, 1 - sum(now.values()))

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from lgcn_dist.graph.labels import LabelInfo
-from lgcn_dist.graph.manifest import FeatureInfo, PreparedGraph
-from lgcn_dist.graph.sample import sample_edges, sample_nodes
+from lgcn_dist.graph.manifest import FeatureInfo, PreparedGraph, token_array
+from lgcn_dist.graph.sample import sample_edge_values, sample_nodes
 from lgcn_dist.graph.sparse import to_dense
 from lgcn_dist.graph.statistics.column_profile import (
     ColumnProfile,
@@ -16,9 +16,12 @@ from lgcn_dist.graph.statistics.column_profile import (
     of_categories,
     of_histogram,
     of_numbers,
+    of_tokens,
     of_vectors,
 )
 from lgcn_dist.ops.rows import Column, Ragged
+from lgcn_dist.tables.features import split_slots
+from lgcn_dist.tables.tokens import MOST_OF_AN_EDGE
 
 _MOST_ROWS, _FEWEST_ROWS = 16_384, 64
 _MOST_NUMBERS = 1 << 22
@@ -42,7 +45,6 @@ class Profile(BaseModel):
         """With `seen_only`, the nodes and edges that are hidden from training have no part in the sample."""
         manifest = graph.manifest
         sample = sample_nodes(graph, _rows_for(manifest.features), seen_only=seen_only).columns
-        edges = sample_edges(graph, _rows_for(manifest.edge_features), seen_only=seen_only)
         degrees = np.asarray(sample["degree"], np.float64)
         is_graph_task = manifest.task == "graph"
         return cls(
@@ -55,7 +57,7 @@ class Profile(BaseModel):
                 *_of_matrix(manifest.features, sample.get("numbers")),
                 *_of_names(manifest.features, sample),
             ],
-            edge_features=list(_of_matrix(manifest.edge_features, edges)),
+            edge_features=list(_of_edges(graph, seen_only)),
             labels=_of_labels(manifest.labels, label_name) if manifest.task != "link" else None,
         )
 
@@ -84,6 +86,17 @@ def _of_names(features: FeatureInfo, sample: Mapping[str, Column]) -> Iterator[C
     for place, (name, vocabulary) in enumerate(zip(names, features.vocabularies, strict=True)):
         codes = np.asarray(sample["categories"])[:, place]
         yield of_categories(name, vocabulary, np.bincount(codes[codes >= 0]), len(codes))
+    for place, column in enumerate(features.columns):
+        if column.is_hashed:
+            yield of_tokens(column.name, Ragged(*sample[token_array(place)]))
+
+
+def _of_edges(graph: PreparedGraph, seen_only: bool) -> Iterator[ColumnProfile]:
+    features = graph.manifest.edge_features
+    values = sample_edge_values(graph, _rows_for(features), seen_only=seen_only)
+    tokens, numbers = split_slots(values, features.columns, MOST_OF_AN_EDGE)
+    yield from _of_matrix(features, numbers)
+    yield from map(of_tokens, [column.name for column in features.columns if column.is_hashed], tokens)
 
 
 def _of_labels(labels: LabelInfo, name: str) -> ColumnProfile | None:

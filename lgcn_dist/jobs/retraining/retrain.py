@@ -164,7 +164,8 @@ class _Round:
             self._check_prepared(fitted)
             return first
 
-        trained = train(config.replace(output=url, data=self._inputs.data), start)
+        earlier = current.info.config if current and config.retrain.warm_start else None
+        trained = train(config.replace(output=url, data=self._inputs.data), start, None, earlier)
         run = RunFolder(url)
         began, candidate = run.record(), SavedModel.latest(run.model)
         assert began is not None and candidate is not None
