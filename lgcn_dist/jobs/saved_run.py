@@ -88,7 +88,8 @@ class SavedRun:
         if is_own_graph and (graph := find_graph(self._store, record.fingerprint, config.data.partitions)):
             self._source, self.fingerprint = graph, record.fingerprint
             return
-        self._source = inputs = Inputs(config, labels_optional=for_prediction, run=record)
+        trained = model.card.preprocessing.columns, model.card.edge_preprocessing.columns
+        self._source = inputs = Inputs(config, labels_optional=for_prediction, run=record, trained=trained)
         files = (table.locations[0] for table in (inputs.nodes, inputs.edges) if table)
         model.card.check_fits(inputs.schema.nodes.features, inputs.schema.edges.columns, *files)
         self.fingerprint = inputs.fingerprint
