@@ -1,4 +1,6 @@
 import json
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -8,13 +10,16 @@ from lgcn_dist import InputError, LgcnError, TryLater
 from lgcn_dist.config import load_config
 from lgcn_dist.config.loading import flatten
 from lgcn_dist.config.values import MODEL_NAMES
+from lgcn_dist.errors import Lost
 from lgcn_dist.jobs import driver
 from lgcn_dist.jobs.tuning import search
+from lgcn_dist.jobs.tuning import trial as trial_job
 from lgcn_dist.jobs.tuning.folder import TuningFolder
 from lgcn_dist.jobs.tuning.records import Study, Trial
 from lgcn_dist.jobs.tuning.space import entries_of, parse_space
 from lgcn_dist.storage import Location
 from lgcn_dist.storage.claims import Claim
+from lgcn_dist.storage.sealed import Damaged
 from tests.s3 import s3_bucket
 from tests.task_tables import graph_tables, link_tables, node_tables, written
 
@@ -182,3 +187,25 @@ def test_a_bad_space_is_refused_before_anything_is_written(entry, message, small
     with pytest.raises(InputError, match=message):
         lgcn_dist.tune(small_data, tune={"space": [entry]}, output=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("error", "is_outage"),
+    [
+        (Lost("A worker was lost. Giving up."), True),
+        (LgcnError("The disk of /tmp has 0.0 GB free."), True),
+        (InputError("data.edges: no files at /mnt/edges."), True),
+        (InputError("cluster.workers=4 with cluster.device=cuda needs 4 GPUs, and the cluster has 2."), True),
+        (Damaged("shard-0000/degree is missing or damaged."), True),
+        (Lost("A worker was lost (Task was killed due to the node running low on memory)."), False),
+        (InputError("sampler.unlabelled needs train.consistency."), False),
+    ],
+)
+def test_an_outage_ends_the_search_and_fails_no_trial(tmp_path, monkeypatch, error, is_outage):
+    monkeypatch.setattr(trial_job, "train", Mock(side_effect=error))
+    first = Trial(number=0, settings={}, outcome="finished")
+    study = Study(fingerprint="", settings={}, space=[], metric="loss", trials=[first])
+    with pytest.raises(type(error)) if is_outage else nullcontext():
+        assert (
+            trial_job.run_trial(load_config(), {}, study, {}, TuningFolder(str(tmp_path))).outcome == "failed"
+        )

@@ -88,3 +88,20 @@ def test_secrets_are_taken_out_of_urls():
         "https://host/b",
         "s3://bucket/split=a/part-?.parquet",
     ]
+
+
+def test_a_holder_that_finishes_and_removes_its_folder_is_not_waited_for(folder, monkeypatch):
+    """So does a reader of a graph, before its first pulse, while a pruner looks at its lease."""
+    monkeypatch.setattr(claims, "PULSE_SECONDS", 60)
+    lease, pauses = folder / "lease", []
+    reader = Claim(lease).__enter__()
+
+    def finish(seconds):
+        assert not pauses
+        pauses.append(seconds)
+        reader.__exit__(None, None, None)
+        lease.remove()
+
+    monkeypatch.setattr(claims.time, "sleep", finish)
+    with Claim(lease):
+        assert pauses

@@ -2,7 +2,9 @@ import errno
 import time
 import uuid
 
+import pyarrow as pa
 import pytest
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication
 from s3fs import S3File
 
 from lgcn_dist.errors import InputError, TryLater
@@ -10,6 +12,7 @@ from lgcn_dist.storage import Location, claims
 from lgcn_dist.storage.claims import Claim
 from lgcn_dist.storage.commits import MANIFEST, Series
 from lgcn_dist.storage.scratch import Scratch
+from lgcn_dist.tables.predictions import PredictionFolder
 from tests.s3 import s3_bucket
 
 
@@ -153,3 +156,61 @@ def test_the_pulse_outlasts_a_failed_write(folder, monkeypatch, error):
             time.sleep(0.2)
         with pytest.raises(TryLater, match="in use"):
             Claim(folder).__enter__()
+
+
+def _answering(monkeypatch, is_meant, status, body):
+    """Has the server give this answer to the requests for which `is_meant` is true."""
+    serve = DomainDispatcherApplication.__call__
+
+    def answer(app, request, respond):
+        if not is_meant(request):
+            return serve(app, request, respond)
+        request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+        respond(status, [("Content-Length", str(len(body)))])
+        return [body]
+
+    monkeypatch.setattr(DomainDispatcherApplication, "__call__", answer)
+
+
+def test_a_delete_without_the_right_is_an_error(folder, monkeypatch):
+    (folder / "part").write_bytes(b"old")
+    denied = b"<Error><Key>part</Key><Code>AccessDenied</Code></Error>"
+    in_bulk = b"<DeleteResult>" + denied + b"</DeleteResult>"
+    _answering(monkeypatch, lambda request: request["REQUEST_METHOD"] == "POST", "200 OK", in_bulk)
+    _answering(monkeypatch, lambda request: request["REQUEST_METHOD"] == "DELETE", "403 Forbidden", denied)
+    for place in (folder, folder / "part"):
+        with pytest.raises(PermissionError):
+            place.remove()
+
+
+@pytest.mark.parametrize("rival_wins", [False, True])
+def test_a_conflict_between_two_creations_is_waited_out(folder, monkeypatch, rival_wins):
+    if rival_wins:
+        (folder / "file").write_bytes(b"theirs")
+    conflicts, body = iter([True]), b"<Error><Code>ConditionalRequestConflict</Code></Error>"
+    _answering(
+        monkeypatch, lambda it: it["REQUEST_METHOD"] == "PUT" and next(conflicts, False), "409 Conflict", body
+    )
+    assert (folder / "file").create(b"ours") != rival_wins
+    assert (folder / "file").read_bytes() == (b"theirs" if rival_wins else b"ours")
+
+
+def test_a_write_that_fails_leaves_the_older_file(folder):
+    with (folder / "file").writing() as file:
+        file.write(b"old")
+    with pytest.raises(ZeroDivisionError), (folder / "file").writing() as file:
+        file.write(b"new")
+        file.write(1 / 0)
+    del file
+    assert (folder / "file").read_bytes() == b"old"
+
+
+def test_newer_predictions_take_the_place_of_older_ones(folder):
+    for job, ids in (("a" * 12, [1, 2]), ("b" * 12, [3])):
+        predictions = PredictionFolder(folder, job)
+        predictions.check(overwrite=True, precious=[], tables=[])
+        draft = predictions.begin()
+        draft.write_parts(0, [pa.record_batch({"id": ids})])
+        draft.seal({"model_version": 1})
+        predictions.take_over(draft)
+    assert folder.names() == ["_SUCCESS", "_manifest.json", f"part-{job}-0000-0000.parquet"]

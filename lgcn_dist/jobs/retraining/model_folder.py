@@ -22,7 +22,9 @@ from lgcn_dist.training.checkpoints import SavedModel
 
 FORMAT = 2
 _RESTORE_RECORD = "Restore it from a copy. Deleting it undoes the round or rollback that it recorded."
-_RESTORE_VERSION = "Restore it from a copy, or use `rollback` if that version is current."
+_RESTORE_VERSION = (
+    "Restore it from a copy. Or else use `rollback` if that version is current, and delete it if not."
+)
 _RUN_RECORD = "run.json"
 _RECORD_NAME = re.compile(r"\d{6,}\.json")
 _WORK_NAME = re.compile(r"(\d{6,})-(\d{6,}|[0-9a-f]{16})")
