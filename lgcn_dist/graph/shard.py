@@ -1,5 +1,6 @@
 """One shard, memory-mapped from this host's disk."""
 
+import os
 from collections.abc import Collection
 
 import numpy as np
@@ -8,7 +9,7 @@ from lgcn_dist.graph.arrays import map_array
 from lgcn_dist.graph.manifest import PreparedGraph, shard_folder
 from lgcn_dist.ops.rows import Column, Ragged
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.commits import file_checksum
+from lgcn_dist.storage.commits import MANIFEST, file_checksum
 from lgcn_dist.storage.scratch import Scratch
 from lgcn_dist.storage.sealed import Damaged
 
@@ -26,13 +27,18 @@ class Shard:
             if columns and name.partition(".")[0] not in columns:
                 continue
             try:
-                intact = file_checksum(Location.of(self._path(name))) == stored.checksum
-            except FileNotFoundError:
+                path = self._path(name)
+                intact = (
+                    os.path.getsize(path) == stored.nbytes
+                    and file_checksum(Location.of(path)) == stored.checksum
+                )
+            except (FileNotFoundError, TypeError):  # a manifest of format 1 may name a type that is none
                 intact = False
             if not intact:
                 raise Damaged(
-                    f"{self._folder / name} is missing or damaged. Delete {self._graph} to have it prepared "
-                    "again. On a cluster, data.store must be a place that every host can read."
+                    f"{self._folder / name} is missing or damaged, or else {self._graph / MANIFEST} is. "
+                    f"Delete {self._graph} to have it prepared again. On a cluster, data.store must be a "
+                    "place that every host can read."
                 )
 
     def column(self, name: str) -> Column:

@@ -113,7 +113,7 @@ def _find_or_build(
             folder.remove()
             raise
     check(graph.manifest.labels)
-    return graph, reused
+    return graph.with_dates_of(inputs.schema), reused
 
 
 def _resumable_sizes(work: Location, chosen: Sizes) -> Sizes:

@@ -53,6 +53,25 @@ def dated_tables(nodes=40, cities=("Lyon", "Oslo"), seed=0):
     return tables | {"edges": with_column(tables["edges"], "since", since)}
 
 
+def worded_tables():
+    """Text, tags, and numbers that are written as strings."""
+    tables, random = dated_tables(), np.random.default_rng(0)
+    words = [random.choice(["red", "green", "blue", "small", "large"], 2).tolist() for _ in range(40)]
+    columns = {
+        "bio": list(map(" ".join, words)),
+        "tags": words,
+        "price": random.random(40).round(2).astype(str),
+    }
+    for name, values in columns.items():
+        tables["nodes"] = with_column(tables["nodes"], name, values)
+    return tables
+
+
+def relabelled(labels):
+    tables = node_tables(nodes=len(labels), edges=2 * len(labels))
+    return tables | {"nodes": with_column(tables["nodes"], "label", labels)}
+
+
 def timed_links():
     tables = link_tables(40, 150, 4)
     days = np.random.default_rng(0).integers(300, size=len(tables["edges"]))
@@ -75,6 +94,9 @@ def runs():
         "data.columns.edge_features": ["edge_features", "since"],
     }
     weighted = {"data.columns.weight": "weight"}
+    worded = {"data.columns.features": ["joined", "visits", "tags", "price"], "data.columns.text": ["bio"]}
+    random = np.random.default_rng(0)
+    flags = vector_column(random.choice([0, 1, np.nan], (40, 3), p=[0.45, 0.45, 0.1]))
     return {
         "lgcn": (mixed_nodes(), mixed | {"model.conv_channels": 2, "model.k": 2}),
         "smoothed": (
@@ -93,6 +115,9 @@ def runs():
         "summed": (repeated_edges(), weighted | {"model.name": "gcn", "data.repeats": "sum"}),
         "kept": (repeated_edges(), {"model.name": "mpnn", "data.repeats": "keep"}),
         "dated": (dated_tables(), dated | {"model.name": "mpnn"}),
+        "worded": (worded_tables(), worded),
+        "gaps": (relabelled(flags), {"model.name": "gcn"}),
+        "skewed": (relabelled(np.exp(2 * random.normal(size=300))), {"model.name": "mlp"}),
     }
 
 

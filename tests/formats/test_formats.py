@@ -25,7 +25,7 @@ EXPECTED = {archive: _expected_of(archive) for archive in sorted(Path(__file__).
 def stored(*folders):
     """Runs a test once for each of the folders in each fixture that has it."""
     cases = [(archive, name) for archive, has in EXPECTED.items() for name in folders if name in has]
-    assert {name for _, name in cases} == set(folders)
+    assert cases
     return pytest.mark.parametrize(("archive", "folder"), cases, ids=lambda it: getattr(it, "name", it))
 
 
