@@ -9,7 +9,8 @@ from lgcn_dist.graph.arrays import map_array
 from lgcn_dist.graph.manifest import PreparedGraph, shard_folder
 from lgcn_dist.ops.rows import Column, Ragged
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.commits import MANIFEST, file_checksum
+from lgcn_dist.storage.checksums import file_checksum
+from lgcn_dist.storage.commits import MANIFEST
 from lgcn_dist.storage.scratch import Scratch
 from lgcn_dist.storage.sealed import Damaged
 

@@ -10,7 +10,7 @@ from typing import Any
 from lgcn_dist.config import Columns, Config, Source, load_config, overrides_of
 from lgcn_dist.config.loading import flatten
 from lgcn_dist.errors import InputError
-from lgcn_dist.storage.commits import checksum
+from lgcn_dist.storage.checksums import checksum
 from lgcn_dist.storage.location import Location
 from lgcn_dist.storage.scratch import locked
 

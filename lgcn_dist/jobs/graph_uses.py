@@ -17,8 +17,9 @@ from lgcn_dist.errors import TryLater
 from lgcn_dist.graph.build.plan import work_folder
 from lgcn_dist.jobs.prepare import GRAPH_NAME, store_of
 from lgcn_dist.storage import Location
+from lgcn_dist.storage.checksums import checksum
 from lgcn_dist.storage.claims import CLAIMS, Claim
-from lgcn_dist.storage.commits import MANIFEST, checksum
+from lgcn_dist.storage.commits import MANIFEST
 
 
 def _drop(lease: Location) -> None:

@@ -8,12 +8,13 @@ from lgcn_dist.config.values import absolute
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.labels import Label
 from lgcn_dist.graph.manifest import PreparedGraph
+from lgcn_dist.graph.statistics.drift import Change
 from lgcn_dist.jobs.outputs import tables_of
 from lgcn_dist.jobs.saved_run import SavedRun, on_the_newest_model
 from lgcn_dist.progress import log
 from lgcn_dist.runtime.team import Team
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.commits import checksum
+from lgcn_dist.storage.checksums import checksum
 from lgcn_dist.tables.pairs import Pairs
 from lgcn_dist.tables.predictions import PredictionFolder, Request
 
@@ -26,6 +27,7 @@ class PredictResult(TypedDict):
     input_fingerprint: str
     classes: list[Label]
     rows: int
+    drift: list[Change]
 
 
 def _request(run: SavedRun, embeddings: bool, top_k: int | None, pairs: str | None) -> Request:
@@ -82,12 +84,14 @@ def predict(
         return sum(team.each("predict", draft, request))
 
     try:
+        rows = run.perform(write_parts)
         result = PredictResult(
             output=str(folder.location),
             model_version=run.version,
             input_fingerprint=run.fingerprint,
             classes=run.model.card.classes,
-            rows=run.perform(write_parts),
+            rows=rows,
+            drift=run.drift,
         )
         assert draft is not None
         draft.seal(result)

@@ -12,6 +12,7 @@ from lgcn_dist.config import Config
 from lgcn_dist.config.loading import as_yaml
 from lgcn_dist.errors import InputError, TryLater
 from lgcn_dist.graph.labels import Label
+from lgcn_dist.jobs.inspection.problems import Problem
 from lgcn_dist.progress import log
 from lgcn_dist.storage import Location, redact
 from lgcn_dist.storage.claims import CLAIMS, Claim
@@ -36,6 +37,7 @@ class TrainResult(TypedDict):
     # Runs of format 1 lack the rest.
     still_improving: NotRequired[bool]  # whether train.steps ended the run before validation had stalled
     baselines: NotRequired[dict[str, dict[str, Scores]]]  # by name, then by split
+    problems: NotRequired[list[Problem]]
     blend: NotRequired[dict[str, float]]  # the shares of the network and of a baseline in the model's output
 
 

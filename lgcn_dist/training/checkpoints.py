@@ -11,8 +11,9 @@ from pydantic import BaseModel, ValidationError
 from lgcn_dist.errors import Diverged
 from lgcn_dist.sampling.schedule import Position
 from lgcn_dist.storage import Location
+from lgcn_dist.storage.checksums import checksum
 from lgcn_dist.storage.claims import Claim
-from lgcn_dist.storage.commits import Entry, Series, StoredFile, checksum
+from lgcn_dist.storage.commits import Entry, Series, StoredFile
 from lgcn_dist.tasks.scores import Scores
 from lgcn_dist.training.model_card import ModelCard
 

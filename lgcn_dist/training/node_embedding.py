@@ -13,7 +13,8 @@ from lgcn_dist.graph.reader import GraphReader
 from lgcn_dist.ops.jit import FloatRows, Floats, Int64s, Out, UInt64s, kernel
 from lgcn_dist.ops.random import random_bits
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.commits import StoredFile, checksum
+from lgcn_dist.storage.checksums import checksum
+from lgcn_dist.storage.commits import StoredFile
 from lgcn_dist.tasks.task import chunks
 from lgcn_dist.training.checkpoints import require_finite
 from lgcn_dist.training.reports import Seat

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.commits import checksum, file_checksum
+from lgcn_dist.storage.checksums import checksum, file_checksum
 from lgcn_dist.storage.scratch import Scratch
 from lgcn_dist.storage.sealed import Damaged
 

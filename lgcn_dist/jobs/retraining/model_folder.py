@@ -51,7 +51,6 @@ class Head(NamedTuple):
 class StoredVersion:
     info: Version
     model: SavedModel
-    baseline: SavedModel
 
 
 class ModelFolder:
@@ -150,8 +149,6 @@ class ModelFolder:
     def write_version(self, name: str, version: StoredVersion, claim: Claim) -> None:
         folder = self._versions / name
         version.model.commit(folder / "model", claim)
-        if version.info.baseline.version != version.info.number:
-            version.baseline.commit(folder / "baseline", claim)
         (folder / MANIFEST).write_bytes(sealed(version.info, FORMAT))
 
     def info(self, name: str) -> Version | None:
@@ -160,11 +157,9 @@ class ModelFolder:
     def read_version(self, name: str) -> StoredVersion:
         info, folder = self.info(name), self._versions / name
         model = SavedModel.latest(folder / "model", _RESTORE_VERSION)
-        has_baseline = info and info.baseline.version != info.number
-        baseline = SavedModel.latest(folder / "baseline", _RESTORE_VERSION) if has_baseline else model
-        if info is None or model is None or baseline is None:
+        if info is None or model is None:
             raise Damaged(f"{folder} is damaged. {_RESTORE_VERSION}")
-        return StoredVersion(info, model, baseline)
+        return StoredVersion(info, model)
 
     def current(self) -> StoredVersion | None:
         """Needs no claim. All but learned node vectors is read at once, so pruning cannot take it."""
@@ -180,7 +175,7 @@ class ModelFolder:
         """Removes all that `head` does not use, but for the candidate of that key."""
         kept = set(head.state.kept.values())
         versions = filter(None, map(self.info, kept))
-        seen = {file.partition("/")[0] for info in versions for file in info.seen + info.baseline.seen}
+        seen = {file.partition("/")[0] for info in versions for file in info.seen}
         candidates = {head.name_for(candidate_key)} if candidate_key else set()
         # A run's record is removed first, so a candidate that a kill left half-removed is never resumed.
         candidates = {name for name in candidates if (self._candidates / name / _RUN_RECORD).exists()}

@@ -54,20 +54,12 @@ class Round(BaseModel):
     baselines: dict[str, dict[str, Scores]] = {}  # by name, then by split
 
 
-class Baseline(BaseModel):
-    """The model that the tolerance is counted from."""
-
-    version: int
-    seen: list[str]
-
-
 class Version(BaseModel):
     number: int
     time: datetime = Field(default_factory=now)
     round: Round
     config: Config
     seen: list[str]  # files under seen/, of the examples that it and its ancestors trained on
-    baseline: Baseline
     shortfall: float = (
         0.0  # what promotions have lost against the version before, less what later ones gained
     )

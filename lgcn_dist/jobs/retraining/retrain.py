@@ -17,7 +17,7 @@ from lgcn_dist.jobs.retraining.exports import check_complete, check_stood_still,
 from lgcn_dist.jobs.retraining.gate import judge
 from lgcn_dist.jobs.retraining.input_checks import InputChecks
 from lgcn_dist.jobs.retraining.model_folder import ModelFolder, StoredVersion
-from lgcn_dist.jobs.retraining.records import Baseline, Record, Round, Version
+from lgcn_dist.jobs.retraining.records import Record, Round, Version
 from lgcn_dist.jobs.retraining.trial import Scored, Trial
 from lgcn_dist.jobs.run_folder import RunFolder
 from lgcn_dist.jobs.shift import log_changes
@@ -217,18 +217,16 @@ class _Round:
             return Record(status="rejected", reason=verdict.reason, state=state)
 
         number = state.last_version + 1
-        baseline = Baseline(version=number, seen=seen)
         info = Version(
             number=number,
             round=played,
             config=resolved,
             seen=seen,
-            baseline=baseline,
             shortfall=verdict.shortfall,
         )
         curves = RunFolder(self._folder.candidate_url(self._head, self._key)).metrics
         RunFolder(self._folder.version_url(self._name)).metrics.copy_from(curves)  # for `report`
-        self._folder.write_version(self._name, StoredVersion(info, candidate, candidate), self._claim)
+        self._folder.write_version(self._name, StoredVersion(info, candidate), self._claim)
         state.kept = dict([*sorted(state.kept.items()), (number, self._name)][-self._config.retrain.keep :])
         state.last_version, state.classes = number, candidate.card.classes
         return Record(status="promoted", reason=verdict.reason, state=state)
