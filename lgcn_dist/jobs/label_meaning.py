@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lgcn_dist.graph.labels import Label, LabelInfo
 from lgcn_dist.tables.label_forms import Fractions
-from lgcn_dist.tables.label_values import MARKERS, NUMBER, plain_spelling
+from lgcn_dist.tables.label_values import INTEGER, MARKERS, NUMBER, plain_spelling
 from lgcn_dist.tables.problems import describe, listing
 
 _FEWEST_TO_JUDGE = 20
@@ -180,7 +180,7 @@ def _of_names(labels: LabelInfo, counts: Mapping[str, int], has_one_each: bool) 
             f"has {len(counts):,} distinct numbers written as text (such as {_some(counts)}), which looks "
             f"like a quantity. {_quantity_fix(labels)}"
         )
-    elif all(re.fullmatch(r"0|-?[1-9]\d*", plain) for plain in spellings.values()):  # 007 is a name
+    elif all(re.fullmatch(INTEGER, plain) for plain in spellings.values()):
         train = {int(spellings[str(name)]): count for name, count in labels.present("train").items()}
         yield from _of_integers(labels, train, {int(spellings[name]): counts[name] for name in counts})
     else:
@@ -220,7 +220,7 @@ def doubts_about_quantity(labels: LabelInfo, is_declared: bool) -> Iterator[str]
         value, rows = marker.value, marker.train + marker.held_out
         is_far = not least - (most - least) <= value <= most + (most - least)
         has_other_sign = value < 0 <= least
-        is_plausible = value == -1 or 0 < value < 99_999
+        is_plausible = value in (-1, -100) or 0 < value < 99_999
         is_harmless = is_far and not marker.held_out and marker.train <= _FEW_WILD * labels.examples["train"]
         if not (is_far or has_other_sign) or is_harmless or (is_plausible and (is_declared or rows < 2)):
             continue

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lgcn_dist.tables.files import read_batches
-from lgcn_dist.tables.label_values import as_numbers, list_items, without_unknown
+from lgcn_dist.tables.label_values import INTEGER, as_numbers, list_items, plain_spelling, without_unknown
 from lgcn_dist.tables.problems import BadRows
 from lgcn_dist.tables.table import Table
 from lgcn_dist.tables.values import kind_of
@@ -66,6 +67,16 @@ def holds_quantity(table: Table, name: str, unknown: Sequence[str]) -> bool:
         if fractions.are_many and kind_of(values.type) == "number":
             break
     return fractions.mean_a_quantity
+
+
+def holds_integers(table: Table, name: str, unknown: Sequence[str]) -> bool:
+    """Whether a column of text is all whole numbers, but for the words that mean unknown."""
+    known = (without_unknown(text, unknown, name) for text in _batches(table, name, _NUMBERS_AT_ONCE))
+    return not any(
+        pc.match_substring_regex(plain_spelling(text), f"^({INTEGER})$").false_count
+        for text in known
+        if len(text.drop_null())
+    )
 
 
 class _Lists:

@@ -10,10 +10,19 @@ import pyarrow.compute as pc
 from lgcn_dist.tables.values import doubles, kind_of, read_text
 
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+INTEGER = r"0|-?[1-9]\d{0,17}"  # 007 is a name
 _NINES = [10**digits - 1 for digits in range(2, 13)]
-_DECIMAL_NINES = np.array([99.9, 999.9, 9999.9, 99.99, 999.99, 9999.99])
-_MAGNITUDES = [*_NINES, *_DECIMAL_NINES, *_DECIMAL_NINES.astype(np.float32).tolist()]
-MARKERS = (-1, -100, -(2**15), -(2**31), 2**16 - 1, 2**31 - 1, *_MAGNITUDES, *(-size for size in _MAGNITUDES))
+_FRACTIONS = [99.9, 999.9, 9999.9, -99.9, -999.9, -9999.9, -99.99, -999.99, -9999.99]  # 99.99 is a price
+_LIMITS = [-(2**15), -(2**31), 2**16 - 1, 2**31 - 1]
+MARKERS = (
+    -1,
+    -100,
+    *_NINES,
+    *(-n for n in _NINES),
+    *_LIMITS,
+    *_FRACTIONS,
+    *np.array(_FRACTIONS, np.float32).tolist(),
+)
 """Numbers that exports commonly hold in place of null."""
 
 

@@ -11,8 +11,8 @@ from lgcn_dist.config import DataConfig
 from lgcn_dist.config.values import TargetKind
 from lgcn_dist.ops.rows import offsets_of
 from lgcn_dist.storage import redact
-from lgcn_dist.tables.label_forms import count_flags, holds_quantity
-from lgcn_dist.tables.label_values import as_numbers, list_items, without_unknown
+from lgcn_dist.tables.label_forms import count_flags, holds_integers, holds_quantity
+from lgcn_dist.tables.label_values import as_numbers, list_items, plain_spelling, without_unknown
 from lgcn_dist.tables.problems import BadRows, listing, refuse_rows
 from lgcn_dist.tables.table import Table
 from lgcn_dist.tables.values import (
@@ -96,11 +96,18 @@ def describe_labels(table: Table, data: DataConfig, optional: bool) -> LabelSche
         return _describe_lists(table, data, found, optional)
     if target == "regression" or (target == "auto" and _is_quantity(table, data, found)):
         return LabelSchema("regression", "double")
+    # In a text file the classes are then the same on days with such a word and on days without.
+    has_words = kind == "text" and data.unknown_labels and len(table.text_parts(name)) == len(table.files)
+    if has_words and holds_integers(table, name, data.unknown_labels):
+        return LabelSchema("classes", "int64")
     return LabelSchema("classes", _class_type(found))
 
 
 def _read_classes(values: pa.Array, type_name: str, column: str, fix: str) -> pa.Array:
-    return names_or_numbers(values, column, fix).cast(_STORED_TYPES[kind_of(type_named(type_name))])
+    labels, kind = names_or_numbers(values, column, fix), kind_of(type_named(type_name))
+    if kind == "number" and kind_of(labels.type) == "text":
+        labels = plain_spelling(labels)
+    return labels.cast(_STORED_TYPES[kind])
 
 
 def _read_flags(lists: pa.Array, width: int, column: str, unknown: Sequence[str]) -> pa.Array:

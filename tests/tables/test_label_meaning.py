@@ -189,3 +189,20 @@ def test_the_histogram_of_a_quantity_is_bounded_and_the_same_in_any_order(tmp_pa
     assert one == other and len(one.values) <= 2048
     found = np.quantile(one.values, [0.1, 0.9], weights=one.counts, method="inverted_cdf")
     assert found == pytest.approx(np.quantile(values, [0.1, 0.9]), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes"), [(("1", "2.0", "?"), [1, 2]), (("007", "7", "?"), ["007", "7"])], ids=str
+)
+def test_a_word_for_unknown_does_not_turn_the_numbers_of_a_csv_file_into_names(
+    jobs, tmp_path, cells, classes
+):
+    (file := tmp_path / "nodes.csv").write_text(
+        "id,label\n" + "".join(f"{n},{cells[n % 3]}\n" for n in range(300))
+    )
+    labels = jobs.graph(f"data.nodes={file}", "data.unknown_labels=?").manifest.labels
+    assert labels.classes == classes and sum(labels.examples.values()) == 200
+
+
+def test_prices_that_end_in_nines_are_no_placeholders(tmp_path):
+    assert checked(tmp_path, cycled(0, 9.99, 99.99)).kind == "regression"

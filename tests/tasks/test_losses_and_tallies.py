@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+from scipy.optimize import minimize
 from sklearn.metrics import accuracy_score, f1_score, log_loss, r2_score
 
 from lgcn_dist.errors import Diverged
@@ -73,16 +74,15 @@ def test_outputs_that_are_not_finite_get_no_score(tmp_path, values, outputs, bad
 
 def fitted(target, labels):
     """Returns the predictions of a cubic in X that is fitted through the target's own loss."""
-    x, weights = torch.tensor(np.vander(X, 4)).float(), torch.zeros(4, 1, requires_grad=True)
-    optimizer, targets = torch.optim.LBFGS([weights], line_search_fn="strong_wolfe"), target.encode(labels)
+    x, targets = torch.tensor(np.vander(X, 4)), target.encode(labels)
 
-    def loss():
-        optimizer.zero_grad()
-        (value := target.loss_sum(x @ weights, targets) / len(x)).backward()
-        return value
+    def loss_and_gradient(point):
+        weights = torch.tensor(point, requires_grad=True)
+        (loss := target.loss_sum(x @ weights[:, None], targets) / len(x)).backward()
+        return loss.item(), weights.grad.numpy()
 
-    optimizer.step(loss)
-    return target.columns(x @ weights.detach())["prediction"].to_numpy()
+    best = torch.tensor(minimize(loss_and_gradient, np.zeros(4), jac=True).x)
+    return target.columns(x @ best[:, None])["prediction"].to_numpy()
 
 
 LINE, CURVE = 50 + 10 * X, np.exp(1.5 * X)
