@@ -108,7 +108,7 @@ def test_an_all_null_category_in_a_later_graph_sets_no_flag(jobs):
     setting, nodes = with_columns(x=NODES["features"], city=pa.array(["a", "b", "c"]).take(LABELS))
     run, _ = jobs.train(setting, nodes=nodes)
     nulls, unseen = (
-        jobs.predict(run, nodes=with_column(nodes, "city", cities))
+        jobs.predict(run, "data.allow_shift=true", nodes=with_column(nodes, "city", cities))
         for cities in (pa.nulls(300, pa.string()), ["z"] * 300)
     )
     assert column_by_id(nulls, "probabilities") == column_by_id(unseen, "probabilities")
@@ -152,7 +152,9 @@ def test_a_model_scores_a_node_alike_in_sparse_and_dense_storage(jobs, trained_s
     dense = pa.concat_tables([sparse, pa.table(extra | {"features": [[1] * 64] * 300}, sparse.schema)])
     assert [jobs.graph(nodes=nodes).manifest.features.sparse for nodes in (sparse, dense)] == [True, False]
     run, _ = jobs.train(f"model.scaling={scaling}", nodes=sparse if trained_sparse else dense)
-    on_sparse, on_dense = (probabilities(jobs.predict(run, nodes=nodes)) for nodes in (sparse, dense))
+    on_sparse, on_dense = (
+        probabilities(jobs.predict(run, "data.allow_shift=true", nodes=nodes)) for nodes in (sparse, dense)
+    )
     np.testing.assert_allclose(on_sparse, on_dense[:300], atol=1e-5)
 
 
