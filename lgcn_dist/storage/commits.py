@@ -107,7 +107,7 @@ class Series:
         if (listing := read_sealed(location / MANIFEST, _Listing, self.format_version, self.way_on)) is None:
             return None
         small, large = (
-            ({only: listing.checksums.get(only)}, {}) if only else (listing.checksums, listing.large)
+            ({only: listing.checksums.get(only, "")}, {}) if only else (listing.checksums, listing.large)
         )
         files = {}
         for name, expected in (small | large).items():
