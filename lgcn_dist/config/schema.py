@@ -199,7 +199,7 @@ class RetrainConfig(Section):
     """[Retraining](retraining.md) has the details."""
 
     tolerance: Annotated[float, Field(ge=0)] = 0.01
-    """How much worse a candidate may score and still be promoted; a share, for losses and errors."""
+    """How far a candidate may fall [behind the current version](retraining.md); a share, for errors."""
     min_validation: Count = 50
     """The fewest validation examples on which the gate decides."""
     keep: Annotated[int, Field(ge=2)] = 5

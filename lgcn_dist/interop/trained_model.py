@@ -79,7 +79,7 @@ class TrainedModel(nn.Module):
         self.classes, self.task = card.classes, card.task
         self._target = TARGETS[card.target.kind](card.target, card.classes, []) if card.target else None
         self.node_inputs = Preprocessor(card.preprocessing)
-        self.edge_inputs = Preprocessor(card.edge_preprocessing.for_edges())
+        self.edge_inputs = Preprocessor(card.edge_preprocessing, of_edges=True)
         with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
             self.network = network_of(card)
         weights = safetensors.torch.load(trained.model.weights.network)
@@ -98,6 +98,10 @@ class TrainedModel(nn.Module):
     def features(self, table: Any) -> Tensor:
         """`x` for the rows of a pyarrow table or pandas frame that has the model's feature columns."""
         return self.node_inputs.matrix_of(table)
+
+    def edge_features(self, table: Any) -> Tensor:
+        """`edge_attr` for the rows of a table or frame that has the model's edge feature columns."""
+        return self.edge_inputs.matrix_of(table, without_weight=self._card.weighted)
 
     def forward(
         self,

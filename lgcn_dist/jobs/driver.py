@@ -11,6 +11,7 @@ from lgcn_dist.errors import Diverged, Interrupted
 from lgcn_dist.graph.manifest import Manifest
 from lgcn_dist.jobs.baselines import choices_in, choose_blend, open_choices, score_baselines
 from lgcn_dist.jobs.evaluate import score
+from lgcn_dist.jobs.inspection.problems import Problem
 from lgcn_dist.jobs.outcome import log_outcome
 from lgcn_dist.jobs.pacing import is_improving, note_validation
 from lgcn_dist.jobs.run_folder import MetricsLog, RunFolder, TrainResult
@@ -65,7 +66,9 @@ class Driver:
     def _is_over(self) -> bool:
         return self._state.stopped_early or self._step >= int(self._config.steps)
 
-    def train(self) -> TrainResult:
+    def train(self, problems: list[Problem]) -> TrainResult:
+        """`problems` are those found in the input, which go into the result."""
+        self._problems = problems
         with tracking(self._run) as self._track:
             result = self._train()
             self._track({"step": self._step, "best_val": result["val"], "test": result["test"]})
@@ -222,6 +225,7 @@ class Driver:
             val=val,
             test=test,
             baselines=baselines,
+            problems=self._problems,
         )
         if blend:
             result["blend"] = {"network": blend.network_share, blend.baseline: blend.linear_share}

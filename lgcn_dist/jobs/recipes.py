@@ -46,6 +46,7 @@ class Traits:
     def of(cls, manifest: Manifest, inductive: bool) -> Self:
         labels, features = manifest.labels, manifest.features
         is_small = manifest.stored_edges <= _SMALL_GRAPH_EDGES
+        categories = sum(map(len, features.vocabularies)) - sum(map(len, features.unseen_values))
         return cls(
             is_small=is_small,
             is_compact=is_small and manifest.visible_nodes <= _COMPACT_GRAPH_NODES,
@@ -56,9 +57,7 @@ class Traits:
             nodes=manifest.visible_nodes,
             labels=max(1, labels.examples["train"]),
             classes=max(1, len(labels.present("train"))),
-            width=features.width
-            + sum(map(len, features.vocabularies))
-            - sum(map(len, features.unseen_values)),
+            width=features.width + categories + _WIDE * sum(column.is_hashed for column in features.columns),
         )
 
 

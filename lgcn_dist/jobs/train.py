@@ -5,10 +5,12 @@ from collections.abc import Callable
 from lgcn_dist.config import Config
 from lgcn_dist.errors import InputError
 from lgcn_dist.graph.manifest import PreparedGraph
+from lgcn_dist.jobs.batch_memory import check_batch_memory
 from lgcn_dist.jobs.defaults import bounds_of, candidates, schedule_of, settle_like
 from lgcn_dist.jobs.driver import Driver, Watch
 from lgcn_dist.jobs.graph_uses import GraphUses
-from lgcn_dist.jobs.label_checks import check_examples, training_check
+from lgcn_dist.jobs.inspection.problems import review_input
+from lgcn_dist.jobs.label_checks import any_labels, check_examples, training_check
 from lgcn_dist.jobs.prepare import ensure_graph
 from lgcn_dist.jobs.race import race, use_recipe
 from lgcn_dist.jobs.resume import plan_resume, reporting_refusal
@@ -101,7 +103,8 @@ def _train(
     earlier: Config | None,
 ) -> TrainResult:
     with open_cluster(given.cluster) as (cluster, settings):
-        supervisor, check = Supervisor(cluster, settings), training_check(given)
+        supervisor, is_resumed = Supervisor(cluster, settings), bool(run.checkpoints.names())
+        check = any_labels if is_resumed else training_check(given)  # its labels passed when it began
         graph = supervisor.run(lambda seating: ensure_graph(inputs, given.data.partitions, seating, check))
         manifest = graph.manifest
         check_examples(given, manifest)
@@ -111,6 +114,9 @@ def _train(
         entrants = _entrants(
             given.replace(cluster=supervisor.seating.config, data=data), graph, start, earlier
         )
+        for config, _ in () if is_resumed else entrants.values():
+            check_batch_memory(config, graph, supervisor.seating.worker_memory)
+        problems = [] if watch else review_input(given, graph)
 
         def from_last_checkpoint(seating: Seating) -> TrainResult:
             nonlocal entrants
@@ -142,6 +148,6 @@ def _train(
                 schedule = schedule_of(config, manifest, workers)
                 return Driver(
                     team, run, claim, training, manifest, first.card, schedule, checkpoint, watch
-                ).train()
+                ).train(problems)
 
         return supervisor.run(from_last_checkpoint, progress=run.checkpoints.names)

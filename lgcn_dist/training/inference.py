@@ -230,5 +230,5 @@ class Inference:
             4 * self._states[number - 1].width or self._encoder.row_bytes,
         )
         rows_per_edge = layer.rows_per_edge + (0 if self._reads_in_place(number - 1) else 2)
-        edge_bytes = EDGE_BYTES + 12 * self._graph.manifest.edge_features.width + rows_per_edge * width_in
+        edge_bytes = EDGE_BYTES + 3 * self._encoder.edge_bytes + rows_per_edge * width_in
         return _COPIES_OF_A_ROW * (width_in * layer.rows_per_node + width_out), edge_bytes

@@ -8,9 +8,12 @@ import safetensors.numpy
 import yaml
 
 import lgcn_dist
+from lgcn_dist.config import load_config
 from lgcn_dist.jobs import recipes
+from lgcn_dist.jobs.resume import plan_resume
+from lgcn_dist.jobs.run_folder import RunFolder
 from lgcn_dist.training import loader
-from tests.graphs import best_weights, last_checkpoint, make_tables, with_column, write_tables
+from tests.graphs import best_weights, last_checkpoint, make_tables, vector_column, with_column, write_tables
 
 
 def few_labels(folder, **sizes):
@@ -128,3 +131,49 @@ def test_the_saved_weights_are_the_moving_average_of_the_trained_ones(tmp_path, 
 def test_methods_that_do_not_apply_are_refused(tmp_path, small_data, settings, message):
     with pytest.raises(lgcn_dist.InputError, match=message):
         lgcn_dist.train(small_data, *settings, output=tmp_path)
+
+
+def test_the_race_overrules_the_sizes_where_neighbours_mislead_and_its_choice_is_kept(tmp_path):
+    """Few labels suggest smoothing, but these edges are random."""
+    random = np.random.default_rng(0)
+    nodes, edges = make_tables(600, 2000)
+    x = np.eye(3)[nodes["label"]] + 0.3 * random.normal(size=(600, 3))
+    nodes = with_column(nodes, "features", vector_column(x))
+    nodes = with_column(nodes, "split", ["train"] * 30 + ["val", "test", None] * 190)
+    data = write_tables(
+        tmp_path / "tables", nodes, with_column(edges, "dst", random.permutation(edges["dst"]))
+    )
+    assert settled(data, tmp_path / "short")["model"]["embedding"] == "smoothed"
+    result = lgcn_dist.train(data, "train.patience=10", output=tmp_path / "raced")
+    saved = yaml.safe_load((tmp_path / "raced" / "config.yaml").read_text())
+    assert (saved["model"]["embedding"], saved["model"]["residual"]) == ("gcn", True)
+    # The race leaves no trace but its choice.
+    assert lgcn_dist.train(tmp_path / "raced" / "config.yaml", output=tmp_path / "again") == result
+
+
+def test_a_run_whose_rate_has_fallen_resumes_bit_for_bit(tmp_path, small_data):
+    settings = (
+        small_data,
+        {"train": {"lr": 0.1, "lr_decay": 0.5, "eval_every": 1, "patience": None, "steps": 40}},
+    )
+    lgcn_dist.train(*settings, "model.name=gcn", output=tmp_path / "unbroken")
+    for steps in (30, 40):
+        lgcn_dist.train(*settings, "model.name=gcn", f"train.steps={steps}", output=tmp_path / "resumed")
+    resumed, unbroken = (last_checkpoint(tmp_path / name) for name in ("resumed", "unbroken"))
+    assert resumed.weights == unbroken.weights and resumed.state.lr_share == unbroken.state.lr_share < 1
+
+
+def test_a_given_address_of_auto_outlasts_a_resume(tmp_path, small_data):
+    lgcn_dist.train(small_data, "train.steps=1", output=tmp_path)
+    run, later = RunFolder(str(tmp_path)), load_config(small_data, "train.steps=2", "cluster.address=auto")
+    assert plan_resume(run, later, run.record().fingerprint)[0].cluster.address == "auto"
+
+
+@pytest.mark.parametrize("split", ["split", None])
+def test_a_last_step_that_diverges_leaves_no_model(tmp_path, split):
+    nodes, edges = make_tables()
+    nodes = nodes if split else with_column(nodes, "split", ["train"] * len(nodes))
+    data = write_tables(tmp_path / "tables", nodes, edges)
+    with pytest.raises(lgcn_dist.LgcnError, match=r"NaN|finite"):
+        lgcn_dist.train(data, "model.name=gcn", "train.steps=1", "train.lr=1e30", output=tmp_path / "run")
+    assert not list((tmp_path / "run").glob("model/*/*"))
