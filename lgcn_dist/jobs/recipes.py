@@ -17,7 +17,7 @@ _FEW_LABELS_OF_A_CLASS, _FEW_LABELS_SHARE = 100, 0.2
 _AMPLE_LABELS_OF_A_FEATURE = 100
 
 _WIDE = 1000  # features
-_PRIOR, _PRIOR_OF_A_FEATURE, _MOST_DECAY = 0.7, 0.0012, 0.03
+_PRIOR, _PRIOR_OF_A_FEATURE, _PRIOR_OF_A_WORD, _MOST_DECAY = 0.7, 0.0012, 0.05, 0.03
 _ROW_SCALE = 0.04  # of the values in a row that sums to one, for a typical bag of words
 
 Recipe = dict[str, Any]
@@ -41,6 +41,7 @@ class Traits:
     labels: int
     classes: int
     width: int
+    words: int  # the entries of a row of sparse features, on average
 
     @classmethod
     def of(cls, manifest: Manifest, inductive: bool) -> Self:
@@ -56,6 +57,7 @@ class Traits:
             degree=manifest.stored_edges / max(1, manifest.visible_nodes),
             nodes=manifest.visible_nodes,
             labels=max(1, labels.examples["train"]),
+            words=features.nonzeros * features.sparse,
             classes=max(1, len(labels.present("train"))),
             width=features.width + categories + _WIDE * sum(column.is_hashed for column in features.columns),
         )
@@ -94,7 +96,8 @@ def _smooth(config: Config, traits: Traits) -> Recipe:
     """Few weights, whose outputs spread far: for few labels, and neighbours that tend to share them."""
     dropout = _dropout(config, 0.4 if traits.width >= _WIDE else 0.2)
     # The same prior weighs more against fewer labels, and more features offer more ways to fit them.
-    decay = min(_MOST_DECAY, max(_PRIOR, _PRIOR_OF_A_FEATURE * traits.width) / traits.labels)
+    prior = max(_PRIOR, _PRIOR_OF_A_FEATURE * traits.width, _PRIOR_OF_A_WORD * traits.words)
+    decay = min(_MOST_DECAY, prior / traits.labels)
     recipe: Recipe = {
         "model.dropout": dropout,
         "model.input_dropout": dropout,

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lgcn_dist.nn.block import Block
-from lgcn_dist.nn.features import Dropout, Linear
+from lgcn_dist.nn.features import Dropout, Linear, OutputLinear
 from lgcn_dist.nn.gcn import GCNLayer, Smoothing
 from lgcn_dist.nn.lgcl import LGCLConv
 from lgcn_dist.nn.network import Layer, Network
@@ -82,11 +82,13 @@ class LGCN(Network):
             after = [] if norm == "none" else activation(growth, norm, dropout * residual)
             stages.append(_Concatenated(conv, nn.Sequential(*after)))
             channels += growth
+        is_residual = residual and embedding == "gcn"
+        last = OutputLinear if is_residual and classifier == "linear" else _DENSE_STAGES[classifier]
         # Each residual layer has already dropped part of what it added.
         super().__init__(
             [
                 *stages,
-                Dropout(0 if residual and embedding == "gcn" else dropout),
-                _DENSE_STAGES[classifier](channels, out_channels),
+                Dropout(0 if is_residual else dropout),
+                last(channels, out_channels),
             ]
         )
