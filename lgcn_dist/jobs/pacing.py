@@ -9,7 +9,8 @@ _LEAST_LR_SHARE = 0.05  # below it, steps hardly move the weights
 _VALIDATIONS_WITHOUT_PATIENCE = 10
 
 
-def _error(val: Scores, metric: str) -> float:
+def error_of(val: Scores, metric: str) -> float:
+    """Returns how far the metric is from a perfect score."""
     metric = metric if metric in val else "loss"
     return val[metric] if metric in LOWER_IS_BETTER else 1 - val[metric]
 
@@ -23,7 +24,7 @@ def _stall_steps(config: TrainConfig) -> int:
 
 def note_validation(state: TrainState, config: TrainConfig) -> None:
     """Lowers the learning rate after a stall, and ends a run that has stopped learning."""
-    step, error = state.position.step, _error(state.best_val, config.metric)
+    step, error = state.position.step, error_of(state.best_val, config.metric)
     if state.gain_error is None or error < (1 - _CLEAR_GAIN) * state.gain_error:
         state.gain_step, state.gain_error = step, error
     elif float(config.lr_decay) < 1 and step - state.gain_step >= _stall_steps(config):

@@ -12,7 +12,7 @@ _SMALL_GRAPH_EDGES = 2_000_000  # up to here a step can take all neighbours, as 
 _COMPACT_GRAPH_NODES = 50_000  # up to here a step can also reach every node
 _LOW_DEGREE = 10  # from here, two hops reach most of a compact graph
 
-# These order the recipes, which counts only where they are not raced.
+# These pick the favourite, which a race may overrule.
 _FEW_LABELS_OF_A_CLASS, _FEW_LABELS_SHARE = 100, 0.2
 _AMPLE_LABELS_OF_A_FEATURE = 100
 
@@ -139,7 +139,7 @@ def _cautious(config: Config, traits: Traits) -> Recipe:
 
 def _flexible(config: Config, traits: Traits) -> Recipe:
     """Little noise and no penalty: for many labels and few features."""
-    return _residual(config, traits, 3) | {
+    return _residual(config, traits, 1) | {
         "model.dropout": _dropout(config, 0.1),
         # On a larger graph they would keep the features from being read in place.
         "model.degree_features": traits.is_small and config.model.name == "lgcn",
