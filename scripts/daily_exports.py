@@ -50,7 +50,7 @@ class World:
 
     @staticmethod
     def _edges_within(group: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Links each node to earlier ones of its group. Returns rows of two ends, in the order of the first."""
+        """Returns rows of two ends, which link each node to earlier ones of its group."""
         parts = []
         for members in (np.flatnonzero(group == each) for each in np.unique(group)):
             own = np.arange(len(members)).repeat(_EDGES_A_NODE)
@@ -86,9 +86,12 @@ class World:
         return Export(pa.table(columns)[:size], pa.table({"src": src, "dst": dst}))
 
 
+_Damage = Callable[[Export, np.random.Generator], Export]
+
+
 class Break(NamedTuple):
     name: str
-    apply: Callable[[Export, np.random.Generator], Export]
+    apply: _Damage
     needs_labels: bool = False  # whether only known answers show it, so that `predict` cannot
 
 
@@ -113,32 +116,39 @@ def _inverted(export: Export, random: np.random.Generator) -> Export:
     return export.with_column("label", np.roll(values, len(values) // 2)[places])
 
 
-def _with_ends(export: Export, dst: np.ndarray) -> Export:
-    return export._replace(edges=pa.table({"src": export.edges["src"], "dst": dst}))
+def _shuffled(export: Export, random: np.random.Generator) -> Export:
+    return export.with_column("label", random.permutation(_numbers(export, "label")))
+
+
+def _rewired(export: Export, random: np.random.Generator) -> Export:
+    ends = {"src": export.edges["src"], "dst": random.permutation(export.edges["dst"])}
+    return export._replace(edges=pa.table(ends))
+
+
+def _changing(name: str, change: Callable[[np.ndarray], object]) -> _Damage:
+    return lambda export, _: export.with_column(name, change(_numbers(export, name)))
 
 
 _OF_ANY_TARGET = [
-    Break("a feature all null", lambda day, _: day.with_column("amount", pa.nulls(len(day.nodes), pa.float64()))),
-    Break("a feature times 100", lambda day, _: day.with_column("amount", _numbers(day, "amount") * 100)),
-    Break("vectors all zero", lambda day, _: day.with_column("features", _vectors(np.zeros((len(day.nodes), 9))))),
-    Break("one category everywhere", lambda day, _: day.with_column("city", ["Oslo"] * len(day.nodes))),
+    Break("a feature all null", _changing("amount", lambda old: pa.nulls(len(old), pa.float64()))),
+    Break("a feature times 100", _changing("amount", lambda old: old * 100)),
+    Break("vectors all zero", _changing("features", lambda old: _vectors(np.stack(old) * 0))),
+    Break("one category everywhere", _changing("city", lambda old: ["Oslo"] * len(old))),
     Break("nine edges in ten lost", lambda day, _: day._replace(edges=day.edges[: len(day.edges) // 10])),
     Break("half of the nodes lost", lambda day, _: day._replace(nodes=day.nodes[: len(day.nodes) // 2])),
     Break("features joined to other nodes", _misjoined, needs_labels=True),
-]  # fmt: skip
+]
 _OF_LABELS = [
     Break("97% of labels one value", _collapsed, needs_labels=True),
     Break("labels inverted", _inverted, needs_labels=True),
 ]
-_SHUFFLED = Break(
-    "labels shuffled", lambda day, random: day.with_column("label", random.permutation(_numbers(day, "label"))), True
-)  # fmt: skip
-_DIVIDED = Break("labels over 1,000", lambda day, _: day.with_column("label", _numbers(day, "label") / 1000), True)  # fmt: skip
+_SHUFFLED = Break("labels shuffled", _shuffled, needs_labels=True)
+_DIVIDED = Break("labels over 1,000", _changing("label", lambda old: old / 1000), needs_labels=True)
 _OF_LINKS = [
-    Break("edges rewired", lambda day, random: _with_ends(day, random.permutation(day.edges["dst"])), True),
-    Break("categories recoded", lambda day, _: day.with_column("city", [city[:2] for city in _numbers(day, "city")])),
-    Break("dates all 1970", lambda day, _: day.with_column("joined", np.zeros(len(day.nodes), "datetime64[D]"))),
-]  # fmt: skip
+    Break("edges rewired", _rewired, needs_labels=True),
+    Break("categories recoded", _changing("city", lambda old: [city[:2] for city in old])),
+    Break("dates all 1970", _changing("joined", lambda old: np.zeros(len(old), "datetime64[D]"))),
+]
 BREAKS = {
     "classes": [*_OF_ANY_TARGET, *_OF_LABELS, _SHUFFLED],
     "rare": [*_OF_ANY_TARGET, *_OF_LABELS, _SHUFFLED],

@@ -104,7 +104,7 @@ def main() -> None:
         healthy = (counts["healthy", outcome] for outcome in ("promoted", "rejected", "wrong"))
         broken = (counts["broken", outcome] for outcome in ("refused", "wrong"))
         change = "promoted with allow_shift" if counts["real change", "promoted"] else "not promoted"
-        print("", target, *healthy, *broken, change, "", sep=" | ", flush=True)
+        print(f"| {target}", *healthy, *broken, f"{change} |", sep=" | ", flush=True)
     sys.exit(bool(wrong))
 
 

@@ -18,6 +18,8 @@ from lgcn_dist.training.checkpoints import SavedModel
 from lgcn_dist.training.model_card import ModelCard
 from lgcn_dist.training.seen import merge_small
 
+_FEW_TO_TELL = 10  # examples outside the commonest class
+
 
 class Scored(NamedTuple):
     comparison: Comparison
@@ -28,7 +30,11 @@ class Scored(NamedTuple):
 def _fair_metric(wanted: str, scores: Scores, candidate: ModelCard, current: ModelCard | None) -> str:
     """Returns `wanted`, unless the examples cannot give it or it would favour one of the models."""
     metric = wanted if wanted in scores else "loss"
-    if metric != "loss" or not (current and current.target and candidate.target):
+    if not (current and current.target and candidate.target):
+        return metric
+    if metric in ("roc_auc", "average_precision") and current.target.positive != candidate.target.positive:
+        return "micro_f1" if current.target.positive is None else "roc_auc"
+    if metric != "loss":
         return metric
     if candidate.kind == "regression":  # its loss is in units that each model chose for itself
         units = {"transform", "shift", "scale", "origin", "knee"}
@@ -79,6 +85,13 @@ class Trial:
 
         kind, candidates = candidate.card.kind, min(CANDIDATES, self._graph.manifest.nodes)
         scores, constant = own.scores(), constant_scores(own, kind, candidates) if can_decide else {}
+        if (
+            not current
+            and "accuracy" in constant
+            and own.examples * (1 - constant["accuracy"]) < _FEW_TO_TELL
+        ):
+            log.warning("The validation split has too few examples of the rarer classes to judge the model")
+            constant = {}
         comparison = Comparison(
             metric=_fair_metric(config.train.metric, scores, candidate.card, rival and rival.card),
             tolerance=config.retrain.tolerance,
