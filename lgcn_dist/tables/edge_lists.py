@@ -8,7 +8,7 @@ from lgcn_dist.tables.files import TableFile
 from lgcn_dist.tables.named_columns import named_roles
 from lgcn_dist.tables.problems import describe
 from lgcn_dist.tables.table import Table
-from lgcn_dist.tables.values import kind_of
+from lgcn_dist.tables.values import is_moment, kind_of
 
 _SAMPLE_ROWS = 1 << 14
 _FEWEST_ROWS = 10  # from which the values of a column say anything
@@ -47,10 +47,12 @@ class _Rows:
         rows, width, src, dst = self._count, len(self._types), self._cells["src"], self._cells["dst"]
         if width > _WIDEST_USUAL >= rows or (rows == 2 and width > 3):
             return f"{rows} rows of {width:,} values, as an edge_index has. Save its transpose"
-        if width < 3 or any(kind_of(kind) != "number" for kind in list(self._types.values())[1:]):
+        if width < 3 or {*map(kind_of, list(self._types.values())[1:])} - {"number", "boolean"}:
             return None
         is_wide = width > _WIDEST_USUAL and rows <= width + 1  # pandas numbers the columns in a first row
-        is_flags = rows >= width and all(ends[0] >= 0 and ends[1] <= 1 for ends in self._ranges.values())
+        ends = self._ranges.values()  # which booleans do not have
+        is_flags = rows >= width and all(low >= 0 and high <= 1 for low, high in ends)
+        is_flags &= kind_of(self._types["dst"]) == "boolean" or "src" in self._ranges
         is_sparse = _mostly(pc.and_(pc.equal(src, "0"), pc.equal(dst, "0")))
         is_dense = _mostly(pc.match_substring(src, ".")) and not _mostly(pc.is_in(dst, src))
         if (
@@ -81,16 +83,16 @@ class _Rows:
         return None
 
     def shifted(self) -> str | None:
-        if not (self._are_enough and self._is_like_third("dst") and "dst" in self._ranges):
+        if not (self._are_enough and self._is_like_third("dst")):
             return None
-        is_marked = self._distinct["src"] == 1 and "src" not in self._ranges  # as DIMACS has `e 1 2`
-        if (
-            not (is_marked or self._lists_once("src"))
-            or 2 * self._distinct["column3"] < self._distinct["dst"]
-        ):
+        dst, third = self._cells.columns[1:3]
+        shares_ids = "dst" in self._ranges or _mostly(pc.is_in(third, dst))
+        has_ids = shares_ids and 2 * self._distinct["column3"] >= self._distinct["dst"]
+        is_marked = self._distinct["src"] == 1 and self._types["src"] != self._types["dst"]  # as `e 1 2`
+        if not (has_ids and (is_marked or is_moment(self._types["src"]) or self._lists_once("src"))):
             return None
         return (
-            "a row's number before each edge, or a node before all its neighbours. For the first, set "
+            "a number or a time before each edge, or a node before all its neighbours. For the first, set "
             "data.columns.src=dst and data.columns.dst=column3. For the second, write a row for each edge"
         )
 

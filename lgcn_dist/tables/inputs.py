@@ -15,7 +15,13 @@ from lgcn_dist.tables.feature_kinds import Layouts, settle_kinds
 from lgcn_dist.tables.features import FeatureColumn, describe_features, node_feature_names, sample_density
 from lgcn_dist.tables.ids import ID_FIX, usual_hash
 from lgcn_dist.tables.labels import describe_labels
-from lgcn_dist.tables.mismatches import check_code_na, check_overlap, check_pair_labels, check_spelling
+from lgcn_dist.tables.mismatches import (
+    check_code_na,
+    check_overlap,
+    check_pair_labels,
+    check_single_ids,
+    check_spelling,
+)
 from lgcn_dist.tables.named_columns import named_roles, refuse_unused, require_named
 from lgcn_dist.tables.problems import listing
 from lgcn_dist.tables.schema import EdgeSchema, RowSchema, Schema, looks_like_features
@@ -110,6 +116,7 @@ class Inputs:
             raise InputError(f"{edges.files[0].location}: data.columns.src and dst both name '{names.src}'.")
         takes_unknown = not nodes or data.unknown_nodes != "error"
         if takes_unknown and usual_hash(self.schema.nodes.id_type) == "strings":
+            check_single_ids(edges, names)
             check_spelling(edges, nodes, names)
         if self.config.task == "link" and names.label and edges.has(names.label):
             check_pair_labels(edges, names.label, names_label)

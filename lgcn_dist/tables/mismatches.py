@@ -17,6 +17,7 @@ from lgcn_dist.tables.values import spelled
 _SAMPLE_ROWS = 1 << 16
 _MOST_KEYS = 1 << 21  # that are held to compare the tables before the passes
 _ROUNDED = r"^\d[.,]\d{1,5}E\+[1-3]\d$"  # 1.23457E+11
+_AROUND_ITEMS, _BETWEEN_ITEMS = "[](){}'\" ", r"""['"]*[\s,;|]+['"]*"""
 _TRUE = ("1", "true", "t", "yes", "y", "pos", "positive")
 _FALSE = ("0", "-1", "false", "f", "no", "n", "neg", "negative")
 
@@ -83,6 +84,20 @@ def check_spelling(edges: Table, nodes: Table | None, names: Columns) -> None:
                 f"of its first {len(sample):,} rows, such as {own} for {twin}. Spell them alike, or they "
                 "would be different nodes."
             )
+
+
+def check_single_ids(edges: Table, names: Columns) -> None:
+    """Refuses a row for each source with all its neighbours in one cell, which would pass for a single id."""
+    sample = edges.sample([names.src, names.dst], _SAMPLE_ROWS)
+    src, dst = sample[names.src], sample[names.dst]
+    items = pc.list_flatten(pc.split_pattern_regex(pc.utf8_trim(dst, _AROUND_ITEMS), _BETWEEN_ITEMS))
+    known = len(items.filter(pc.is_in(items, src)))
+    if len(src.unique()) == len(src) and len(items) >= 1.5 * len(dst) and 2 * known > len(items):
+        (first,) = describe(dst[:1].to_pylist())
+        raise InputError(
+            f"{edges.files[0].location}: column '{names.dst}' holds lists of neighbours, such as {first}. "
+            "Write one row for each edge, as pandas' explode does."
+        )
 
 
 def _keys(table: Table, names: list[str]) -> Iterator[np.ndarray]:

@@ -47,6 +47,11 @@ NOT_EDGES = {
     "json pairs": (each(lambda a, b: f"[n{a}, n{b}]"), "JSON"),
     "row numbers": (lines([(row, *pair) for row, pair in enumerate(PAIRS)], ","), "src=dst"),
     "neighbours": (lines((a, (a + 1) % N, (a + 5) % N) for a in range(N)), "neighbours"),
+    "numbered names": (lines([(row, f"u{a}", f"u{b}") for row, (a, b) in enumerate(PAIRS)], ","), "src=dst"),
+    "dates first": (each(lambda a, b: f"2024-01-{10 + a % 9},{a},{b}"), "src=dst"),
+    "booleans": (lines(MATRIX[:, :20] > 0, ","), "a matrix"),
+    "lists": (lines(((a, [(a + 1) % N, (a + 5) % N]) for a in range(N)), "\t"), "lists of neighbours"),
+    "lists of names": ("src,dst\nann,bob;cy\nbob,cy\ncy,ann;bob\n", "lists of neighbours"),
     "marked": (each(lambda a, b: f"e {a} {b}"), "src=dst"),
 }
 EDGES = {
@@ -59,6 +64,7 @@ EDGES = {
     "tree": [(child, child // 2, 1 + child % 3) for child in range(1, N)],
     "star": [(0, leaf, leaf) for leaf in range(1, N)],
     "path from its end": [(node, node - 1) for node in range(N, 0, -1)],
+    "flagged": [(a, b, "true") for a, b in PAIRS],
     "three edges": [(0, 1, 1), (1, 2, 1), (2, 0, 1)],
     "two edges": [(0, 1, 5), (1, 2, 7)],
     "one wide edge": [(0, 1, 5, 6)],
