@@ -11,9 +11,10 @@ from lgcn_dist.training.model_card import ModelCard
 LINEAR = ("own_features", "neighbor_means")
 FEWEST_TO_BLEND = 30  # validation examples
 _MOST_OUTPUTS, _MOST_WEIGHTS = 512, 1 << 22  # past either, a linear model outgrows the network's memory
-# A fit makes a few hundred cheap passes over its sample, so this share keeps it to a small part of a job.
-_SHARE_OF_EXAMPLES_TRAINED_ON = 1 / 16
-_SAMPLE = (1 << 14, 1 << 17)  # the least and the most examples of a fit
+# A fit makes a few hundred cheap passes over its sample. As a share of the examples that the steps took,
+# that stays a small part of a job. A linear model that is only there to compare with gets less.
+_SHARE_FOR_A_BLEND, _SHARE_FOR_A_COMPARISON = 1 / 16, 1 / 128
+_FEWEST, _FITTED_WHOLE, _MOST = 1 << 12, 1 << 15, 1 << 17  # examples
 _OUTPUTS_OF_A_FIT, _OUTPUTS_OF_A_BLEND = 1 << 23, 1 << 20
 # A strong penalty leaves a linear model unsure of itself, so its share may be well over one.
 _NETWORK_SHARES = (0, 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 1, 1.25)
@@ -48,6 +49,13 @@ def _names(card: ModelCard) -> list[str]:
     return ["constant", *(LINEAR if fits else ())]
 
 
+def _examples_to_fit(manifest: Manifest, card: ModelCard, trained_on: int) -> int:
+    if (examples := manifest.split_size("train")) > _FITTED_WHOLE:
+        share = _SHARE_FOR_A_BLEND if card.model.linear_path else _SHARE_FOR_A_COMPARISON
+        examples = int(min(_MOST, max(_FEWEST, share * trained_on)))
+    return min(examples, _OUTPUTS_OF_A_FIT // _outputs(card))
+
+
 def _total(tallies: list[Tally]) -> Tally:
     return sum(tallies[1:], tallies[0])
 
@@ -55,10 +63,8 @@ def _total(tallies: list[Tally]) -> Tally:
 def score_baselines(
     team: Team, manifest: Manifest, card: ModelCard, metric: str, trained_on: int, with_test: bool
 ) -> BaselineScores:
-    """Fits each baseline and scores it exactly. `trained_on` counts the examples of all the run's steps."""
-    least, most = _SAMPLE
-    examples = int(max(least, min(most, _SHARE_OF_EXAMPLES_TRAINED_ON * trained_on)))
-    examples = min(examples, _OUTPUTS_OF_A_FIT // _outputs(card))
+    """Fits each baseline and scores it. `trained_on` counts the examples of all the run's steps."""
+    examples = _examples_to_fit(manifest, card, trained_on)
 
     def score(name: str, split: str, **options: float | None) -> Scores:
         if not manifest.split_size(split):
@@ -89,7 +95,7 @@ def choose_blend(
         return None
     name = max(LINEAR, key=lambda each: merit(baselines[each]["val"], metric))
     shares = list(itertools.product(_NETWORK_SHARES, _LINEAR_SHARES))
-    examples = min(_SAMPLE[1] // 4, _OUTPUTS_OF_A_BLEND // _outputs(card))
+    examples = min(_FITTED_WHOLE, _OUTPUTS_OF_A_BLEND // _outputs(card))
     by_worker = team.each("try_blends", name, shares, examples)
     merits = {
         pair: merit(_total(tallies).scores(**open_choices(manifest)), metric)

@@ -5,7 +5,7 @@ import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -24,11 +24,15 @@ from lgcn_dist.tasks.task import NO_ROWS, Inferred, LabelledTask, Task, chunks
 from lgcn_dist.training.encoder import Encoder
 from lgcn_dist.training.inference import Inference
 from lgcn_dist.training.linear_fit import LinearFit
+from lgcn_dist.training.linear_sample import LinearSample
 from lgcn_dist.training.model_card import ModelCard
 from lgcn_dist.training.networks import TASKS, task_of
 from lgcn_dist.training.reports import Seat
 
 _ROWS_AT_ONCE, _OUTPUTS_AT_ONCE = 1 << 16, 1 << 20
+_SCORED = (
+    1 << 15
+)  # a linear model is scored on a sample of a larger split, which spares a pass over the graph
 _POPULARITY = State("popularity", 2)
 
 
@@ -62,6 +66,7 @@ class LinearRunner:
         task = task_of(card, graph, model)
         assert isinstance(task, LabelledTask)
         self.task, self.engine = task, Inference(graph, model, self.encoder, seat, None, name)
+        self.sample = partial(LinearSample, graph, self.encoder, task, model)
 
 
 class _Parts(NamedTuple):
@@ -126,7 +131,8 @@ class Baselines:
         with torch.no_grad():
             runner.model.bias.copy_(runner.task.constant_output().reshape(-1))
         with _on_spare_threads():
-            LinearFit(self._graph, runner.encoder, runner.task, runner.model, examples).run(metric, choices)
+            samples = runner.sample("train", examples), runner.sample("val", _SCORED // 4)
+            LinearFit(runner.task, runner.model, *samples).run(metric, choices)
         weights = runner.model.state_dict()
         return safetensors.torch.save({key: value.cpu().clone() for key, value in weights.items()})
 
@@ -141,6 +147,8 @@ class Baselines:
         elif name == "constant":
             assert isinstance(task, LabelledTask)
             tallies = self._constant_tallies(task, split)
+        elif self._graph.manifest.split_size(split) > _SCORED:
+            return self._runner(name).sample(split, 0 if self._seat.rank else _SCORED).tally()
         else:
             runner = self._runner(name)
             tallies = runner.task.tallies(runner.engine, split, None)
