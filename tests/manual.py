@@ -41,6 +41,7 @@ SMALL = {
     r"python scripts/check_faults\.py": ("--kills 1", r"weights bit for bit"),
     r"python scripts/check_gpu\.py.*--device cpu": ("", r"All passed"),
     r"python scripts/check_three_hosts\.py": ("--nodes 20000", r"ok +weights equal"),
+    r"python scripts/simulate_retraining\.py": ("--targets classes --days 2", r"\| classes \| \d"),
 }
 # Each of these has a test of its own there.
 PIP, TENSORBOARD = r"pip install ", r"tensorboard "
