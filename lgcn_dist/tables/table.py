@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import islice, product
+from itertools import batched, islice, product
 from typing import TypeVar
 
 import pyarrow as pa
@@ -34,14 +34,21 @@ _Found = TypeVar("_Found")
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".edges", ".edgelist")
 _NESTED_SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".graphml", ".gexf", ".gml")
+_NAMES_FIX = {
+    "features": " If they are names, list the column in data.columns.categorical.",
+    "label": " If a word means unknown, set data.unknown_labels. If they are names, set data.target=classes.",
+}
+_FILES_QUEUED = 512  # more waiting tasks only keep the garbage collector busy
 _FILES_IN_A_SAMPLE = 100
 _FILES_AT_ONCE = 8
 _TEXT_FILES_AT_ONCE = 3  # each takes about 100 MB
 
 
-def _each(work: Callable[[_File], _Found], files: Iterable[_File]) -> list[_Found]:
-    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
-        return list(pool.map(work, files))
+def _each(
+    work: Callable[[_File], _Found], files: Iterable[_File], threads: int = _FILES_AT_ONCE
+) -> list[_Found]:
+    with ThreadPoolExecutor(threads) as pool:
+        return [found for some in batched(files, _FILES_QUEUED) for found in pool.map(work, some)]
 
 
 def _are_text(locations: list[Location], urls: Sequence[str]) -> list[bool]:
@@ -70,7 +77,8 @@ def _describe_files(
         key for found in folders for key, text in found.items() if not _INTEGER.fullmatch(text or "0")
     }
 
-    def describe(location: Location, is_text: bool, found: dict[str, str | None]) -> TableFile:
+    def describe(place: int) -> TableFile:
+        location, is_text, found = locations[place], are_text[place], folders[place]
         constants = {
             key: pa.scalar(text, pa.string()).cast(pa.string() if key in text_keys else pa.int64())
             for key, text in found.items()
@@ -81,8 +89,7 @@ def _describe_files(
             return describe_text(location, constants, holds_edges, store)
         return describe_parquet(location, constants)
 
-    with ThreadPoolExecutor(_TEXT_FILES_AT_ONCE if any(are_text) else _FILES_AT_ONCE) as pool:
-        files = list(pool.map(describe, locations, are_text, folders))
+    files = _each(describe, range(len(locations)), _TEXT_FILES_AT_ONCE if any(are_text) else _FILES_AT_ONCE)
     settle_forms([file.text for file in files if file.text])
     return [replace(file, stored=file.text.types) if file.text else file for file in files]
 
@@ -152,7 +159,7 @@ class Table:
         types: dict[pa.DataType, Location] = {}
         for file in self.files:
             types.setdefault(file.types[file.find(name) or name], file.location)
-        check_reading(self.text_parts(name), role, name in self._name_columns)
+        check_reading(self.text_parts(name), name in self._name_columns, _NAMES_FIX.get(role, ""))
         types.pop(pa.null(), None)
         return types
 

@@ -13,11 +13,6 @@ from lgcn_dist.tables.text.cells import read_cells
 from lgcn_dist.tables.text.forms import FORMS, common_form
 from lgcn_dist.tables.text.survey import ColumnSurvey, Survey
 
-_NAMES_FIX = {
-    "features": " If they are names, list the column in data.columns.categorical.",
-    "label": " If they are names, set data.target=classes.",
-}
-
 
 @dataclass(frozen=True)
 class TextFile:
@@ -76,7 +71,7 @@ def odd_ids(parts: Sequence[tuple[TextFile, str]]) -> str | None:
     return _stray_among_numbers([(file, name) for file, name in parts if file.forms[name] == "text"])
 
 
-def check_reading(parts: Sequence[tuple[TextFile, str]], role: str, may_be_names: bool) -> None:
+def check_reading(parts: Sequence[tuple[TextFile, str]], may_be_names: bool, fix: str) -> None:
     """Refuses a column that might be misread. Numbers taken for text would silently become categories."""
     for file, name in parts:
         if file.forms[name] == "number" and "decimal comma" in file.forms.values():
@@ -87,8 +82,7 @@ def check_reading(parts: Sequence[tuple[TextFile, str]], role: str, may_be_names
     words = [(file, name) for file, name in parts if file.forms[name] == "text"]
     if not may_be_names and (stray := _stray_among_numbers(words)):
         raise InputError(
-            f"{stray} Write numbers as 1234.5 and vectors as [1.5, 2], and leave unknown values empty."
-            f"{_NAMES_FIX.get(role, '')}"
+            f"{stray} Write numbers as 1234.5 and vectors as [1.5, 2], and leave unknown values empty.{fix}"
         )
     for file, name in words:
         if mark := file.survey.columns[name].missing_mark:
