@@ -16,6 +16,7 @@ _LOW_DEGREE = 10  # from here, two hops reach most of a compact graph
 _FEW_LABELS_OF_A_CLASS, _FEW_LABELS_SHARE = 100, 0.2
 _AMPLE_LABELS_OF_A_FEATURE = 100
 
+_CHANNELS, _HIDDEN_WEIGHTS = 64, 25_000  # of the residual recipes; the latter are those after the first layer
 _WIDE = 1000  # features
 _PRIOR, _PRIOR_OF_A_FEATURE, _PRIOR_OF_A_WORD, _MOST_DECAY = 0.7, 0.0012, 0.05, 0.03
 _ROW_SCALE = 0.04  # of the values in a row that sums to one, for a typical bag of words
@@ -122,7 +123,7 @@ def _smooth(config: Config, traits: Traits) -> Recipe:
 
 def _residual(config: Config, traits: Traits, hops: int) -> Recipe:
     """Layers that add to a node's own row, which therefore counts whatever the neighbours are like."""
-    recipe: Recipe = {"model.hidden_channels": 64, "train.averaging": 0.95}
+    recipe: Recipe = {"model.hidden_channels": _CHANNELS, "train.averaging": 0.95}
     if config.model.name == "lgcn":
         recipe |= {"model.residual": True, "model.norm": "layer", "model.conv_channels": 16}
         recipe["model.hops"] = hops if traits.is_compact else 1
@@ -139,8 +140,10 @@ def _cautious(config: Config, traits: Traits) -> Recipe:
 
 def _flexible(config: Config, traits: Traits) -> Recipe:
     """Little noise and no penalty: for many labels and few features."""
+    # With more labels than weights there is little to overfit, and dropout only blurs the model.
+    has_spare_labels = traits.labels > _CHANNELS * traits.width + _HIDDEN_WEIGHTS
     return _residual(config, traits, 1) | {
-        "model.dropout": _dropout(config, 0.1),
+        "model.dropout": _dropout(config, 0.0 if has_spare_labels else 0.1),
         # On a larger graph they would keep the features from being read in place.
         "model.degree_features": traits.is_small and config.model.name == "lgcn",
         "train.weight_decay": 0.0,
