@@ -14,7 +14,7 @@ _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 _TRANSACTION_LOGS = ("_delta_log", ".hoodie")
 
 
-def _is_data(name: str) -> bool:
+def is_data(name: str) -> bool:
     """As for Spark, names that begin with `_` or `.` are bookkeeping."""
     return not name.startswith(("_", ".")) and not name.endswith("_$folder$")
 
@@ -37,7 +37,7 @@ def _files_under(folder: Location, setting: str, allow_incomplete: bool) -> Iter
     _check_folder(folder, names, setting, allow_incomplete)
     for entry in folder.fs.ls(folder.path, detail=True):
         child = Location(folder.fs, entry["name"].rstrip("/"))
-        if child.name not in names or child.path == folder.path or not _is_data(child.name):
+        if child.name not in names or child.path == folder.path or not is_data(child.name):
             continue
         if entry["type"] == "directory" or (entry.get("islink") and folder.fs.isdir(child.path)):
             yield from _files_under(child, setting, allow_incomplete)
@@ -52,7 +52,7 @@ def _matches(source: Location, setting: str, allow_incomplete: bool) -> Iterator
         fixed = source.path[: min(source.path.find(mark) for mark in "*?[" if mark in source.path)]
         root = Location(source.fs, fixed.rpartition("/")[0])
         found = source.fs.glob(source.path)
-        paths = [path for path in found if all(map(_is_data, path[len(root.path) :].split("/")))]
+        paths = [path for path in found if all(map(is_data, path[len(root.path) :].split("/")))]
         for parent in sorted({root.path, *map(posixpath.dirname, paths)}):
             folder = Location(source.fs, parent)
             _check_folder(folder, set(folder.names()), setting, allow_incomplete)

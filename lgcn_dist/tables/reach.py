@@ -11,7 +11,7 @@ from fsspec.utils import glob_translate
 
 from lgcn_dist.errors import InputError
 from lgcn_dist.storage import Location
-from lgcn_dist.tables.discovery import _is_data, find_files
+from lgcn_dist.tables.discovery import find_files, is_data
 
 
 def fixed_part(url: str) -> Location:
@@ -46,7 +46,7 @@ def takes_in(url: str, files: Sequence[Location]) -> bool:
     root = fixed_part(url)
     pattern = re.compile(glob_translate(source.path))
     for path in map(PurePosixPath, _spellings(url, root, files)):
-        if not path.is_relative_to(root.path) or not all(map(_is_data, path.relative_to(root.path).parts)):
+        if not path.is_relative_to(root.path) or not all(map(is_data, path.relative_to(root.path).parts)):
             continue
         # A folder that a glob matches is read whole.
         if path.is_relative_to(source.path) or any(pattern.match(str(it)) for it in (path, *path.parents)):
