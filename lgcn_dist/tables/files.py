@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.commits import file_checksum
+from lgcn_dist.storage.checksums import file_checksum
 from lgcn_dist.tables.discovery import refuse_repeated_names, spelling_of
 from lgcn_dist.tables.parquet import open_parquet, pandas_ranges, plain_type, range_array, recorded_extremes
 from lgcn_dist.tables.text.file import TextFile

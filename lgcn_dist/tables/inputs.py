@@ -9,7 +9,7 @@ from typing import Literal
 from lgcn_dist.config import Config, IdHash
 from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
-from lgcn_dist.storage.commits import checksum
+from lgcn_dist.storage.checksums import checksum
 from lgcn_dist.tables.edge_lists import why_not_edges
 from lgcn_dist.tables.feature_kinds import Layouts, settle_kinds
 from lgcn_dist.tables.features import FeatureColumn, describe_features, node_feature_names, sample_density

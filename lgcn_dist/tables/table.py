@@ -12,7 +12,7 @@ import pyarrow as pa
 from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.commits import checksum
+from lgcn_dist.storage.checksums import checksum
 from lgcn_dist.tables.discovery import find_files, folder_values, name_and_compression
 from lgcn_dist.tables.files import (
     Batch,

@@ -59,7 +59,8 @@ def test_each_model_learns_each_task_and_infers_exactly(tmp_path, monkeypatch, m
     monkeypatch.setattr(inference, "_CHUNK_BYTES", 300_000)
     tables = TABLES[task]()
     settings = {"task": task, "model.name": model, "train.steps": 40, "train.lr": 0.02, "data.partitions": 3}
-    settings |= {"model.hidden_channels": 16, "model.dropout": 0.1, "data.columns.weight": "weight"}
+    settings |= {"model.hidden_channels": 16, "model.dropout": 0.1}
+    settings |= {"data.columns.weight": None if model == "gat" else "weight"}
     settings |= {"model.readout": ["mean", "sum", "max"][MODELS.index(model) % 3]}
     settings |= {"model.degree_features": False}
     settings |= {} if task == "graph" else {"sampler.fanout": 8}

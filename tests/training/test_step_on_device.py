@@ -64,7 +64,11 @@ def triton_without_launches(monkeypatch):
 )
 def test_a_step_stays_on_the_device_and_never_waits_for_it(tmp_path, job, model):
     tables, settings = JOBS[job]
-    common = {"data.columns.weight": "weight", "model.name": model, "output": tmp_path}
+    common = {
+        "data.columns.weight": None if model == "gat" else "weight",
+        "model.name": model,
+        "output": tmp_path,
+    }
     sources = written(tmp_path, tables), settings, common
     with reading(prepared(*sources)) as graph:
         config = settle_defaults(load_config(*sources), graph.manifest)

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from lgcn_dist.errors import InputError
 from lgcn_dist.progress import log
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.commits import checksum
+from lgcn_dist.storage.checksums import checksum
 from lgcn_dist.storage.sealed import read_sealed, sealed
 from lgcn_dist.tables.discovery import refuse_repeated_names
 from lgcn_dist.tables.problems import changed_meanwhile, describe
