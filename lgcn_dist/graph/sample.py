@@ -48,12 +48,14 @@ class _ShardStart:
     def array(self, name: str, start: int, stop: int) -> np.ndarray:
         stored, file = self._info.arrays[name], self._folder / name
         size = np.dtype(stored.dtype).itemsize * math.prod(stored.shape[1:])
+        first, end = start * size, stop * size
         try:
             with file.plain_errors():
-                content = file.fs.cat_file(file.path, start * size, stop * size) if stop > start else b""
+                # By name, because s3fs takes a version before the range.
+                content = file.fs.cat_file(file.path, start=first, end=end) if end > first else b""
         except FileNotFoundError:
             content = b""
-        if len(content) != (stop - start) * size:
+        if len(content) != end - first:
             raise self._damaged(name)
         return np.frombuffer(content, stored.dtype).reshape(stop - start, *stored.shape[1:])
 
