@@ -73,9 +73,11 @@ def simulate(
         if broken:
             yield Day(number, broken.name, scoring, status, reason, scoring == status == "refused")
         elif number == change_day:
-            was_refused = status == "refused" and "data.allow_shift=true" in reason
-            status, reason = _outcome(partial(retrain, "data.allow_shift=true"))
-            yield Day(number, "real change", scoring, status, reason, was_refused and status == "promoted")
+            # A change that leaves the current version much of its lead needs no step at all.
+            if needs_step := status == "refused" and "data.allow_shift=true" in reason:
+                status, reason = _outcome(partial(retrain, "data.allow_shift=true"))
+            outcome = status + " with allow_shift" * needs_step
+            yield Day(number, "real change", scoring, outcome, reason, status == "promoted")
         else:
             yield Day(number, "healthy", scoring, status, why or reason, "refused" not in (scoring, status))
 
@@ -103,7 +105,7 @@ def main() -> None:
                 wrong += not day.is_right
         healthy = (counts["healthy", outcome] for outcome in ("promoted", "rejected", "wrong"))
         broken = (counts["broken", outcome] for outcome in ("refused", "wrong"))
-        change = "promoted with allow_shift" if counts["real change", "promoted"] else "not promoted"
+        change = next((outcome for kind, outcome in counts if kind == "real change"), "none")
         print(f"| {target}", *healthy, *broken, f"{change} |", sep=" | ", flush=True)
     sys.exit(bool(wrong))
 

@@ -28,6 +28,7 @@ def test_a_short_simulation_of_daily_rounds(tmp_path, monkeypatch):
     days = list(simulate("classes", tmp_path, 7, breaks, change_day=5))
     assert [day for day in days if not day.is_right] == []
     assert [day.round for day in days[:4]] == ["promoted", "refused", "refused", "promoted"]
+    assert days[5].round == "promoted with allow_shift"
     assert "Column 'amount' looks to be in other units" in days[1].reason
 
 
