@@ -58,6 +58,7 @@ class _Standing(NamedTuple):
     now: float
     constant: float
     noise: float  # the standard error of the difference between the first two
+    ratio: float = 2  # a fallen model has lost over so many times the lead that it has left
 
 
 def _noise_of_shares(before: float, now: float, examples: float, growth: float) -> float:
@@ -77,6 +78,11 @@ def _standings(
         noise = _noise_of_shares(before["roc_auc"], scores["roc_auc"], examples, growth)
         if before["roc_auc"] - 0.5 > noise:
             yield _Standing("roc_auc", before["roc_auc"], scores["roc_auc"], 0.5, noise)
+            # A model may rank a rare class fairly and yet find none of it. Its precision also falls when the
+            # class merely grows rarer, so nearly all of that lead must be gone.
+            precisions = [each["average_precision"] for each in (before, scores, constant)]
+            noise = _noise_of_shares(precisions[0], precisions[1], positives, growth)
+            yield _Standing("average_precision", precisions[0], precisions[1], precisions[2], noise, ratio=10)
     elif kind == "regression":
         # Unlike the squared error, the absolute one is not decided by a few wild labels.
         then_variance, variance = (max(0, each["rmse"] ** 2 - each["mae"] ** 2) for each in (before, scores))
@@ -118,7 +124,7 @@ def find_fall(
     for found in _standings(card, then, now, before, today, growth):
         sign = -1 if found.metric == "mae" else 1
         lost, left = sign * (found.before - found.now), sign * (found.now - found.constant)
-        if lost > _STANDARD_ERRORS * found.noise and lost > 2 * left:
+        if lost > _STANDARD_ERRORS * found.noise and lost > found.ratio * left:
             constant = _figure(constant_scores(today, card.kind)[found.metric], "")
             what = "no longer follows from the features and edges" if then.labels else "has lost its pattern"
             yield Change(
@@ -128,6 +134,7 @@ def find_fall(
                 now=found.now,
                 fault=f"{what} (a constant answer scores {constant})",
             )
+            return
 
 
 def log_changes(changes: Sequence[Change]) -> None:

@@ -1,10 +1,12 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from lgcn_dist.jobs.constant_answer import constant_scores, lead_in_standard_errors
+from lgcn_dist.jobs.shift import find_fall
 from lgcn_dist.ops.rows import Ragged
 from lgcn_dist.tasks.target_card import TargetCard
 from lgcn_dist.tasks.targets import TARGETS
@@ -50,3 +52,22 @@ def test_guessing_rarely_leads_by_two_standard_errors_and_knowing_does():
 
     assert np.mean([lead(0) > 2 for _ in range(100)]) < 0.06
     assert min(lead(1) for _ in range(20)) > 2
+
+
+@pytest.mark.parametrize(
+    ("group", "rate", "fallen"),
+    [(9, 0.4, []), (9, 0.1, []), (0, 0.4, ["model's roc_auc"]), (7, 0.4, ["model's average_precision"])],
+)
+def test_a_rare_label_that_moves_is_a_fall_and_one_that_grows_rarer_is_not(group, rate, fallen):
+    """The model ranks ten groups in order, and the label was found in the last."""
+    random, groups = np.random.default_rng(0), np.arange(10_000) % 10
+    output = np.stack([np.zeros(len(groups)), groups - 9 + random.random(len(groups))], axis=1)
+
+    def scored(group, rate):
+        labels = (groups == group) & (random.random(len(groups)) < rate)
+        return tally("classes", [0, 1], labels.astype(int), output, positive=1)
+
+    profile = SimpleNamespace(nodes=len(groups), labels=None)
+    card = SimpleNamespace(kind="classes", profile=profile, model=SimpleNamespace(node_embedding=0))
+    found = find_fall(card, profile, scored(9, 0.8).scores(), scored(group, rate))
+    assert [change["measure"] for change in found] == fallen
