@@ -4,7 +4,8 @@ from lgcn_dist.config import TrainConfig
 from lgcn_dist.tasks.scores import LOWER_IS_BETTER, Scores
 from lgcn_dist.training.checkpoints import TrainState
 
-_CLEAR_GAIN = 0.01  # of the error that was left
+# As shares of the error that was left. A longer wait must bring more, or slow gains keep the rate high.
+_GAIN_OF_A_STEP, _LEAST_GAIN, _MOST_GAIN = 1e-4, 0.01, 0.05
 _LEAST_LR_SHARE = 0.05  # below it, steps hardly move the weights
 _VALIDATIONS_WITHOUT_PATIENCE = 10
 
@@ -25,7 +26,8 @@ def _stall_steps(config: TrainConfig) -> int:
 def note_validation(state: TrainState, config: TrainConfig) -> None:
     """Lowers the learning rate after a stall, and ends a run that has stopped learning."""
     step, error = state.position.step, error_of(state.best_val, config.metric)
-    if state.gain_error is None or error < (1 - _CLEAR_GAIN) * state.gain_error:
+    clear_gain = min(_MOST_GAIN, max(_LEAST_GAIN, _GAIN_OF_A_STEP * _stall_steps(config)))
+    if state.gain_error is None or error < (1 - clear_gain) * state.gain_error:
         state.gain_step, state.gain_error = step, error
     elif float(config.lr_decay) < 1 and step - state.gain_step >= _stall_steps(config):
         state.gain_step = step
