@@ -6,6 +6,8 @@ data:
   nodes: data/amazon_photo/nodes.parquet
   edges: data/amazon_photo/edges.parquet
 model:
+  scaling: column
+  linear_path: false
   hidden_channels: 64
   hops: 2
   residual: true

@@ -6,6 +6,8 @@ data:
   nodes: data/cora/nodes.parquet
   edges: data/cora/edges.parquet
 model:
+  scaling: column
+  linear_path: false
   embedding: smoothed
   hidden_channels: 32
   hops: 6

@@ -6,6 +6,8 @@ data:
   nodes: data/pubmed/nodes.parquet
   edges: data/pubmed/edges.parquet
 model:
+  scaling: column
+  linear_path: false
   embedding: smoothed
   hidden_channels: 16
   hops: 8

@@ -5,6 +5,11 @@ data:
   nodes: data/tolokers/nodes.parquet
   edges: data/tolokers/edges.parquet
 model:
+  scaling: column
+  linear_path: false
+  embedding: gcn
+  input_dropout: 0
+  node_dropout: 0
   hidden_channels: 32
   hops: 2
   residual: true
@@ -20,6 +25,7 @@ sampler:
   batch_size: 1024
   fanout: null
 train:
+  consistency: 0
   steps: 1000
   lr: 0.03
   weight_decay: 0

@@ -9,16 +9,15 @@ second call finds the finished ones.
 import argparse
 import logging
 import statistics
-import time
 from pathlib import Path
 
 import lgcn_dist
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CITATIONS = ("cora", "citeseer", "pubmed")
-GRAPHS = (*CITATIONS, "amazon_photo", "tolokers", "deezer_hu")
+GRAPHS = (*CITATIONS, "amazon_photo", "tolokers")
 CONFIGS = {name: EXAMPLES / f"{name}.yaml" for name in GRAPHS} | {"tolokers": EXAMPLES / "tolokers_lgcn.yaml"}
-METRICS = {"tolokers": "roc_auc", "deezer_hu": "micro_f1"}
+METRICS = {"tolokers": "roc_auc"}
 # Smaller batches take more steps, and their weights are averaged over more.
 A_TENTH = {
     "pubmed": "",  # as its example has it
@@ -35,29 +34,24 @@ TABLES = {
     "k": (("pubmed",), {f"k = {k}": f"model.k={k}" * (k != 4) for k in (2, 4, 8, 16)}),
     "depth": (("pubmed",), {f"{n} LGCLs": f"model.num_layers={n}" * (n != 1) for n in (0, 1, 2, 4, 8)}),
     "sub-graphs": (tuple(A_TENTH), {"Whole graph": {"pubmed": "sampler.max_nodes=null"}, "A tenth": A_TENTH}),
-    "defaults": (GRAPHS, {"Example": "", "Defaults": None}),
 }
 
 
 def run(args, graph, settings, seed):
-    """The test score in percent, and the CPU seconds. `settings` of None runs with no config at all."""
+    """Returns the test score in percent."""
     data = {table: args.data / graph / f"{table}.parquet" for table in ("nodes", "edges")}
-    sources = [] if settings is None else [CONFIGS[graph], *settings.split()]
-    output = args.folder / graph / ("defaults" if settings is None else f"example {settings}") / str(seed)
-    began, seconds = time.process_time(), output.with_suffix(".seconds")
+    sources = [CONFIGS[graph], *settings.split()]
+    output = args.folder / graph / f"example {settings}" / str(seed)
     result = lgcn_dist.train(
-        *sources, "cluster.threads=1", data=data | {"store": args.folder}, seed=seed, output=output
+        *sources, "cluster.threads=1", data=data | {"store": args.folder / "graphs"}, seed=seed, output=output
     )
-    if not seconds.exists():
-        seconds.write_text(str(time.process_time() - began))
-    return 100 * result["test"][METRICS.get(graph, "accuracy")], float(seconds.read_text())
+    return 100 * result["test"][METRICS.get(graph, "accuracy")]
 
 
 def cell(args, graph, settings):
     settings = settings.get(graph, "") if isinstance(settings, dict) else settings
-    scores, seconds = zip(*(run(args, graph, settings, seed) for seed in range(args.seeds)), strict=True)
-    text = f"{statistics.mean(scores):.2f} ± {statistics.stdev(scores):.1f}"
-    return f"{text}, {max(seconds):.0f} s" if settings is None else text
+    scores = [run(args, graph, settings, seed) for seed in range(args.seeds)]
+    return f"{statistics.mean(scores):.2f} ± {statistics.stdev(scores):.1f}"
 
 
 def main():

@@ -21,7 +21,11 @@ SMALL = {
     r"source \.venv/bin/activate": ("&& lgcn-dist --version", r"\d\.\d"),
     r"\.venv/bin/pre-commit install": ("", r"pre-commit installed"),
     r"lgcn-dist dataset cora": ("--raw DATA/planetoid_raw", r"nodes\.parquet"),
-    r"python scripts/benchmark_accuracy\.py": ("--graphs cora --tables defaults", r"\| cora \| \d"),
+    r"python scripts/benchmark_accuracy\.py": ("--graphs cora --tables examples --seeds 2", r"\| cora \| \d"),
+    r"python scripts/benchmark_defaults\.py": (
+        "--graphs cora --nodes 2000 --seeds 1 --seeds-without-lgcl 0 --tables real large",
+        r"\| large \| \d",
+    ),
     r"python scripts/benchmark_partition\.py": ("", r"\| \w+ \| [\d.]+% \|"),
     r"python scripts/benchmark_prepare\.py": ("--nodes 5000 --edges 50000 --rounds 1", r"\| Ratio \| \d"),
     r"python scripts/benchmark_scale\.py": (

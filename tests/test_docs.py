@@ -29,6 +29,7 @@ def commands(text):
 def users_folder(tmp_path, monkeypatch):
     nodes, edges = make_tables(edges=300)
     nodes = with_column(nodes, "label", np.arange(300) // 100)
+    nodes = with_column(nodes, "features", nodes["features"].take(np.arange(300).reshape(-1, 3).T.ravel()))
     for folder in ("", "export", "data/cora"):
         tables = write_tables(tmp_path / folder, nodes, edges)
         for key, file in tables.items():
@@ -37,7 +38,7 @@ def users_folder(tmp_path, monkeypatch):
     (tmp_path / "config.yaml").write_text("data: {nodes: nodes, edges: edges}\ntrain: {steps: 20}\n")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(defaults, "_EVALUATIONS_OF_PATIENCE", 1)
+    monkeypatch.setattr(defaults, "_STEPS_OF_PATIENCE", 1)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     return tmp_path
 

@@ -13,7 +13,7 @@ FEWEST_TO_BLEND = 30  # validation examples
 _MOST_OUTPUTS, _MOST_WEIGHTS = 512, 1 << 22  # past either, a linear model outgrows the network's memory
 # A fit makes a few hundred cheap passes over its sample. As a share of the examples that the steps took,
 # that stays a small part of a job. A linear model that is only there to compare with gets less.
-_SHARE_FOR_A_BLEND, _SHARE_FOR_A_COMPARISON = 1 / 16, 1 / 128
+_SHARE_FOR_A_BLEND, _SHARE_FOR_A_COMPARISON = 1 / 24, 1 / 128
 _FEWEST, _FITTED_WHOLE, _MOST = 1 << 12, 1 << 15, 1 << 17  # examples
 _OUTPUTS_OF_A_FIT, _OUTPUTS_OF_A_BLEND = 1 << 23, 1 << 20
 # A strong penalty leaves a linear model unsure of itself, so its share may be well over one.

@@ -79,6 +79,7 @@ def test_a_warm_start_begins_with_the_old_outputs(tmp_path, name):
 
     models, features = tmp_path / "models", "data.columns.features=[features,size,colour,shape]"
     settings = LENIENT | {"model.name": name, "model.hidden_channels": 13, "output": models}
+    settings["model.linear_path"] = False  # it is fitted afresh in each round
     old, new = tables("old", "bcd", ["green", "red"], 10**6), tables("new", "abcd", ["blue", "red"], 5)
     lgcn_dist.retrain(old, settings, features)
     before = probabilities("before")

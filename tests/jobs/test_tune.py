@@ -73,7 +73,9 @@ def test_an_interrupted_search_ends_like_an_unbroken_one(searched, small_data, t
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(driver.Driver, "_save", save_and_die)
         lgcn_dist.tune(small_data, SEARCH, output=tmp_path)
-    monkeypatch.setattr(driver.Driver, "train", lambda self: resumed_at.append(self._step) or begin(self))
+    monkeypatch.setattr(
+        driver.Driver, "train", lambda self, found: resumed_at.append(self._step) or begin(self, found)
+    )
     lgcn_dist.tune(small_data, SEARCH, output=tmp_path)
     assert resumed_at == [4, 0, 0, 0, 0]
     assert trials_of(tmp_path) == trials_of(searched[1])

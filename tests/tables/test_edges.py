@@ -48,7 +48,8 @@ def test_a_directed_edge_makes_its_source_a_neighbour_of_its_destination(jobs):
 def test_messages_flow_only_along_directed_edges(jobs):
     run, result = jobs.train("data.directed=true")
     alone, linked = (
-        probabilities(jobs.predict(run, nodes=NODES, edges=edge_table(pairs))) for pairs in ([], [(0, 1)])
+        probabilities(jobs.predict(run, "data.allow_shift=true", nodes=NODES, edges=edge_table(pairs)))
+        for pairs in ([], [(0, 1)])
     )
     assert result["test"]["accuracy"] > 0.8
     assert np.flatnonzero((alone != linked).any(axis=1)).tolist() == [1]

@@ -29,7 +29,7 @@ def splits_by_id(graph):
 @pytest.mark.parametrize(
     "classes",
     [
-        pa.array(["007", "7", "été"]),
+        pa.array(["007", "7a", "été"]),
         pa.array(["a", "b", "c"], pa.large_string()),
         pa.array(["a", "b", "c"]).dictionary_encode(),
         pa.array([False, True]),

@@ -66,7 +66,6 @@ BAD_NODES = {
     ),
     "infinite scalar": (changed(SCALAR, "features", {9: np.inf}), "infinite", "1 row (node 9)", "null"),
     "durations": (every("features", timedelta(1)), "'features' has type duration", "Convert"),
-    "lists of text": (every("features", ["a"]), "'features[]' has type string"),
     "-1 label": (
         with_column(every("split", "train"), "label", [-1, 0, 1, 2] * 75),
         "'label' has -1 beside 0..2 in 75 training rows",
@@ -251,7 +250,7 @@ def test_too_many_nodes_or_edges_are_refused(jobs, monkeypatch, module, constant
     ("nodes", "reason"),
     [
         (with_column(NODES, "features", vector_column(X[:, :5])), "'features' (5 wide), but the model was"),
-        (every("features", "a"), "'features' (category), but the model was trained on 'features' (8 wide)"),
+        (every("features", "a"), "'features' has text that is no vector like the others"),
         (BAD_NODES["not finite"][0], "NaN"),
     ],
     ids=["width", "kind", "values"],

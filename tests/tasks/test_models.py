@@ -16,7 +16,7 @@ from lgcn_dist.training import inference
 from lgcn_dist.training.checkpoints import SavedModel
 from lgcn_dist.training.networks import network_of
 from tests.graphs import matrix_of
-from tests.task_tables import MODELS, TABLES, node_tables, predicted, written
+from tests.task_tables import CUSTOM, MODELS, TABLES, node_tables, predicted, written
 
 
 def standardised(matrix, fitted_on):
@@ -60,9 +60,9 @@ def test_each_model_learns_each_task_and_infers_exactly(tmp_path, monkeypatch, m
     tables = TABLES[task]()
     settings = {"task": task, "model.name": model, "train.steps": 40, "train.lr": 0.02, "data.partitions": 3}
     settings |= {"model.hidden_channels": 16, "model.dropout": 0.1}
-    settings |= {"data.columns.weight": None if model == "gat" else "weight"}
+    settings |= {"data.columns.weight": None if model in ("gat", CUSTOM) else "weight"}
     settings |= {"model.readout": ["mean", "sum", "max"][MODELS.index(model) % 3]}
-    settings |= {"model.degree_features": False}
+    settings |= {"model.degree_features": False, "model.scaling": "column", "model.linear_path": False}
     settings |= {} if task == "graph" else {"sampler.fanout": 8}
     result = lgcn_dist.train(written(tmp_path, tables), settings, output=tmp_path / "run")
     lgcn_dist.predict(tmp_path / "run", output=tmp_path / "out", embeddings=True)

@@ -96,7 +96,8 @@ def test_a_small_device_holds_the_nodes_of_highest_degree_and_reads_only_the_res
 
 
 def test_inference_takes_chunks_that_suit_the_device(small_data, tmp_path, monkeypatch):
-    lgcn_dist.train(small_data, "train.steps=1", "model.hops=1", "cluster.device=cpu", output=tmp_path)
+    model = {"hops": 1, "linear_path": False}
+    lgcn_dist.train(small_data, "train.steps=1", "cluster.device=cpu", model=model, output=tmp_path)
     calls, chunks = Counter(), []
     count_calls(monkeypatch, calls, Inference, "_compute")
     for free in (ROOMY, 100_000):  # the second cannot hold a layer's whole input

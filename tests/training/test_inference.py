@@ -55,6 +55,7 @@ def test_layer_by_layer_equals_a_whole_graph_pass(tmp_path, small_data, monkeypa
     monkeypatch.setattr(node_sets, "_WINDOW", 128)
     monkeypatch.setattr(inference.Inference, "_reads_in_place", lambda *_: in_place)
     data = {**small_data, "data.partitions": 3, "data.directed": model == "gcn", "output": tmp_path}
+    data["model.linear_path"] = False
     result = lgcn_dist.train(data, "train.steps=10", "model.degree_features=false", model=MODELS[model])
     lgcn_dist.predict(tmp_path, output=tmp_path / "out", embeddings=True)
 
@@ -89,6 +90,7 @@ def test_validation_computes_only_what_its_nodes_depend_on(tmp_path, monkeypatch
         return real(self, number, nodes)
 
     monkeypatch.setattr(inference.Inference, "_compute", count)
+    monkeypatch.setattr(driver, "score_baselines", lambda *_: {})  # they have engines of their own
     lgcn_dist.train(write_tables(tmp_path, nodes, path), "train.steps=1", "model.hops=1", output=tmp_path)
     assert computed == [3, 2, 1]
 
@@ -105,6 +107,7 @@ def test_the_test_reuses_the_rows_of_a_validation_only_while_they_hold(tmp_path,
         return real(self, number, nodes)
 
     monkeypatch.setattr(inference.Inference, "_compute", count)
+    monkeypatch.setattr(driver, "score_baselines", lambda *_: {})
     merits = iter([0, 1] if change == "weights" else [1, 0])  # of the second validation, then of the first
     monkeypatch.setattr(driver, "merit", lambda *_: next(merits))
     result = lgcn_dist.train(settings, "model.degree_features=false", output=tmp_path / "run")
