@@ -28,8 +28,8 @@ from lgcn_dist.runtime.placement import open_cluster
 from lgcn_dist.runtime.supervisor import Supervisor
 from lgcn_dist.runtime.team import Seating
 from lgcn_dist.storage import redact
+from lgcn_dist.storage.checksums import checksum
 from lgcn_dist.storage.claims import Claim
-from lgcn_dist.storage.commits import checksum
 from lgcn_dist.tables.inputs import Inputs
 from lgcn_dist.tasks.scores import Scores, Tally
 from lgcn_dist.training.checkpoints import SavedModel
