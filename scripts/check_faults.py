@@ -26,7 +26,8 @@ import lgcn_dist
 from lgcn_dist.graph.manifest import PreparedGraph, shard_folder
 from lgcn_dist.jobs.retraining.model_folder import ModelFolder
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.commits import MANIFEST, file_checksum
+from lgcn_dist.storage.checksums import file_checksum
+from lgcn_dist.storage.commits import MANIFEST
 from lgcn_dist.training.checkpoints import Checkpoint
 
 # For each kind of storage. No actor is alive during a promotion.

@@ -32,7 +32,7 @@ from hosts import (
 import lgcn_dist
 from lgcn_dist.graph.manifest import PreparedGraph, shard_folder
 from lgcn_dist.storage import Location
-from lgcn_dist.storage.commits import checksum
+from lgcn_dist.storage.checksums import checksum
 from lgcn_dist.training.checkpoints import Checkpoint
 
 HOSTS, SHARDS = 3, 6

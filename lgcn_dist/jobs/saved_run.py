@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import ParamSpec, TypeVar
 
 from lgcn_dist.config import Source, load_config, overrides_of
 from lgcn_dist.errors import InputError, TryLater
@@ -22,8 +21,6 @@ from lgcn_dist.storage import Location
 from lgcn_dist.storage.claims import CLAIMS
 from lgcn_dist.tables.inputs import Inputs
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 _RESTARTS = 2
 _SAME_GRAPH = ("data.partitions", "data.store", "data.allow_shift")  # settings that choose no other input
 
@@ -32,11 +29,11 @@ class _ModelPruned(TryLater):
     """Workers read learned node vectors themselves, and by then a newer model may have taken their place."""
 
 
-def on_the_newest_model(job: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def on_the_newest_model[**Arguments, Result](job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Starts a job that opens a `SavedRun` again if its model is pruned before the workers hold it."""
 
     @functools.wraps(job)
-    def run(*args: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+    def run(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
         for _ in range(_RESTARTS):
             try:
                 return job(*args, **options)
@@ -112,7 +109,7 @@ class SavedRun:
         tables = map(Location.of, self.config.data.edges + self.config.data.nodes + self.config.data.graphs)
         return [*self._folders, self._graphs.marks, *graphs, *tables]
 
-    def perform(self, work: Callable[[Team, PreparedGraph], _Result]) -> _Result:
+    def perform[Result](self, work: Callable[[Team, PreparedGraph], Result]) -> Result:
         """Gives `work` a team that holds the model. After a lost worker or host it is called again."""
         with (
             self._graphs.reading(self.fingerprint, for_model_folder=self._is_model_folder),
@@ -130,7 +127,7 @@ class SavedRun:
         self.profile, self.drift = now, refuse_breaks(compare(then, now), self.config)
         log_changes(self.drift)
 
-    def _attempt(self, seating: Seating, work: Callable[[Team, PreparedGraph], _Result]) -> _Result:
+    def _attempt[Result](self, seating: Seating, work: Callable[[Team, PreparedGraph], Result]) -> Result:
         graph = self._source
         if isinstance(graph, Inputs):
             graph = ensure_graph(graph, self.config.data.partitions, seating)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -13,8 +13,6 @@ from lgcn_dist.ops.first_rows import with_first_rows
 from lgcn_dist.ops.self_loops import with_self_loops
 from lgcn_dist.ops.spmm import take_rows
 from lgcn_dist.ops.stored_rows import StoredRows
-
-_Rows = TypeVar("_Rows", bound=Tensor | StoredRows)
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class Block:
         """Their rows among those of the sources."""
         return take_rows(x, self.num_dst if self.dst_rows is None else self.dst_rows)
 
-    def sides(self, x: _Rows) -> tuple[Tensor | _Rows, Tensor]:
+    def sides[Rows: Tensor | StoredRows](self, x: Rows) -> tuple[Tensor | Rows, Tensor]:
         """Sources and destinations, for a layer that only gathers from the sources."""
         if isinstance(x, Tensor) and self.dst_rows is None:
             return with_first_rows(x, self.num_dst)

@@ -50,7 +50,7 @@ def keeping_sigterm_handler() -> Iterator[None]:
 
 def reread_token() -> None:
     """Has Ray look again for its token, and whether it needs one. It caches both for the process."""
-    from ray._raylet import AuthenticationTokenLoader, Config
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
     Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lgcn_dist.errors import LgcnError
-from lgcn_dist.storage.commits import checksum
+from lgcn_dist.storage.checksums import checksum
 from lgcn_dist.storage.location import Location
 
 _PREFIX = "lgcn-scratch-"

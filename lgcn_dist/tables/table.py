@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import batched, islice, product
-from typing import TypeVar
 
 import pyarrow as pa
 
@@ -29,8 +28,6 @@ from lgcn_dist.tables.text.file import TextFile, check_reading, odd_ids, settle_
 from lgcn_dist.tables.text.forms import ID_NUMBERS
 from lgcn_dist.tables.values import kind_of, spelled
 
-_File = TypeVar("_File")
-_Found = TypeVar("_Found")
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".edges", ".edgelist")
 _NESTED_SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".graphml", ".gexf", ".gml")
@@ -44,9 +41,9 @@ _FILES_AT_ONCE = 8
 _TEXT_FILES_AT_ONCE = 3  # each takes about 100 MB
 
 
-def _each(
-    work: Callable[[_File], _Found], files: Iterable[_File], threads: int = _FILES_AT_ONCE
-) -> list[_Found]:
+def _each[File, Found](
+    work: Callable[[File], Found], files: Iterable[File], threads: int = _FILES_AT_ONCE
+) -> list[Found]:
     with ThreadPoolExecutor(threads) as pool:
         return [found for some in batched(files, _FILES_QUEUED) for found in pool.map(work, some)]
 

@@ -103,7 +103,7 @@ def glance(graph: PreparedGraph) -> Structure:
         for shard in _shards(graph, -(-len(manifest.shards) // _SHARDS_AT_A_GLANCE)):
             shard.fetch(["degree", "neighbors"] if likeness else ["degree"])
             degrees = np.asarray(shard.column("degree"))
-            nodes, unlinked = nodes + len(degrees), unlinked + len(degrees) - np.count_nonzero(degrees)
+            nodes, unlinked = nodes + len(degrees), unlinked + len(degrees) - int(np.count_nonzero(degrees))
             most = max(most, int(degrees.max(initial=0)))
             if likeness:
                 # A shard's nodes are in the order of their hashes, so its first are a uniform sample.

@@ -68,7 +68,9 @@ def read_facts(url: str) -> Facts:
     if result := run.read_result():
         outcome = result["steps"], result["best_step"], result["val"], result["test"]
         baselines, problems = result.get("baselines", {}), result.get("problems", [])
-        return Facts(*record, entries, *outcome, baselines=baselines, problems=problems)
+        return Facts(
+            record.config, record.fingerprint, entries, *outcome, baselines=baselines, problems=problems
+        )
     validated = [entry for entry in entries if "val" in entry]
     best = max(validated, key=lambda entry: merit(entry["val"], record.config.train.metric), default={})
     steps = entries[-1]["step"] if entries else 0

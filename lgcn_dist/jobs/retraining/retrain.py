@@ -206,7 +206,7 @@ class _Round:
     def _decide(self, played: Round, candidate: SavedModel, resolved: Config, seen: list[str]) -> Record:
         """Writes the version, if there is to be one. It counts only once the record is committed."""
         current, state = self._current, self._head.state.model_copy(update={"last_round": played})
-        verdict = judge(played.comparison, current and current.info)
+        verdict = judge(played.comparison, current.info if current else None)
         if not (verdict.promote or current):
             raise InputError(
                 "The first model is no better than a constant answer, so it was not promoted. "

@@ -93,7 +93,7 @@ class Trial:
             log.warning("The validation split has too few examples of the rarer classes to judge the model")
             constant = {}
         comparison = Comparison(
-            metric=_fair_metric(config.train.metric, scores, candidate.card, rival and rival.card),
+            metric=_fair_metric(config.train.metric, scores, candidate.card, rival.card if rival else None),
             tolerance=config.retrain.tolerance,
             examples=own.examples,
             candidate=scores,
