@@ -16,9 +16,7 @@ _MOST_OUTPUTS, _MOST_WEIGHTS = 512, 1 << 22  # past either, a linear model outgr
 _SHARE_FOR_A_BLEND, _SHARE_FOR_A_COMPARISON = 1 / 24, 1 / 128
 _FEWEST, _FITTED_WHOLE, _MOST = 1 << 12, 1 << 15, 1 << 17  # examples
 _OUTPUTS_OF_A_FIT, _OUTPUTS_OF_A_BLEND = 1 << 23, 1 << 20
-# A strong penalty leaves a linear model unsure of itself, so its share may be well over one.
-_NETWORK_SHARES = (0, 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 1, 1.25)
-_LINEAR_SHARES = (0, 0.125, 0.25, 0.375, 0.5, 0.75, 1, 1.5, 2, 3, 5)
+_SHARES = (0, 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 1, 1.25)
 
 BaselineScores = dict[str, dict[str, Scores]]  # by name, then by split
 
@@ -94,7 +92,7 @@ def choose_blend(
     if LINEAR[0] not in baselines or manifest.split_size("val") < FEWEST_TO_BLEND:
         return None
     name = max(LINEAR, key=lambda each: merit(baselines[each]["val"], metric))
-    shares = list(itertools.product(_NETWORK_SHARES, _LINEAR_SHARES))
+    shares = list(itertools.product(_SHARES, repeat=2))
     examples = min(_FITTED_WHOLE, _OUTPUTS_OF_A_BLEND // _outputs(card))
     by_worker = team.each("try_blends", name, shares, examples)
     merits = {

@@ -30,7 +30,7 @@ def _fitted(recipe: Recipe, config: Config, manifest: Manifest) -> Recipe:
     """Returns the recipe, adjusted to the settings that the user gave."""
     model, recipe = config.model, dict(recipe)
     recipe["model.degree_features"] |= not manifest.features.columns
-    recipe["model.linear_path"] = config.task == "node" and model.name == "lgcn"
+    recipe["model.linear_path"] = config.task == "node" and model.name == "lgcn" and model.depth > 0
     if model.name == "gat":
         recipe["model.hidden_channels"] += -recipe["model.hidden_channels"] % model.heads
     if isinstance(fanout := config.sampler.fanout, list):

@@ -1,6 +1,5 @@
 """Fits a linear model to a sample of training examples, with the penalty that validation picks."""
 
-import operator
 from functools import partial
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
 from lgcn_dist.nn.linear_models import LinearModel
-from lgcn_dist.tasks.scores import merit
+from lgcn_dist.tasks.scores import Scores, merit
 from lgcn_dist.tasks.task import LabelledTask
 from lgcn_dist.training.lbfgs import minimise
 from lgcn_dist.training.linear_sample import LinearSample
@@ -18,10 +17,11 @@ _ITERATIONS = 30  # for each penalty, from the weights of the one before
 # As multiples of an input's squared length, which makes them independent of the features' scale and number.
 _PENALTIES = 25 * 0.2 ** np.arange(9)
 _UNVALIDATED_PENALTIES = 4
+_MOST_DOUBLINGS = 10
 
 
 class LinearFit:
-    """Changes the weights of `model` in place."""
+    """Changes the weights of `model` in place. They must begin as those of the constant answer."""
 
     def __init__(
         self, task: LabelledTask, model: LinearModel, train: LinearSample, val: LinearSample
@@ -47,19 +47,34 @@ class LinearFit:
             value += float(loss.detach())
         return value, gradient
 
+    def _sharpened(self, constant: Tensor, point: Tensor, choices: dict[str, None]) -> tuple[Tensor, Scores]:
+        """Returns the weights, doubled for as long as that lowers the validation loss, and their scores.
+
+        A strong penalty often finds the best direction, but leaves the model far too unsure of it.
+        """
+        found: list[tuple[Tensor, Scores]] = []
+        for doublings in range(_MOST_DOUBLINGS + 1):
+            self._set(weights := constant + 2**doublings * (point - constant))
+            scores = self._val.tally().scores(**choices)
+            if found and scores["loss"] >= found[-1][1]["loss"]:
+                break
+            found.append((weights, scores))
+        return found[-1]
+
     def run(self, metric: str, choices: dict[str, None]) -> None:
         """Lowers the penalty for as long as validation's metric or loss gains, and keeps the best weights."""
-        best = point = parameters_to_vector(self._parameters).detach()
+        constant = best = point = parameters_to_vector(self._parameters).detach()
         scale, merits = self._train.mean_square, list[tuple[float, float]]()
         for penalty in _PENALTIES if self._val.pieces else _PENALTIES[:_UNVALIDATED_PENALTIES]:
             point = minimise(partial(self._objective, scale * float(penalty)), point, _ITERATIONS)
             if not self._val.pieces:
                 best = point
                 continue
-            self._set(point)
-            merits.append(merit(self._val.tally().scores(**choices), metric))
+            weights, scores = self._sharpened(constant, point, choices)
+            merits.append(merit(scores, metric))
             if merits[-1] == max(merits):
-                best = point
-            if len(merits) > 1 and all(map(operator.le, merits[-1], merits[-2])):
+                best = weights
+            # Strong penalties give much the same direction, so one step without a gain proves nothing.
+            if len(merits) > 2 and np.all(np.max(merits[-2:], axis=0) <= np.max(merits[:-2], axis=0)):
                 break
         self._set(best)

@@ -47,7 +47,9 @@ def test_a_kill_at_any_write_leaves_a_whole_folder_and_the_next_round_goes_on(mo
 
         return changed
 
-    monkeypatch.setattr(Worker, "train", lambda worker, count: steps.append(count) or train(worker, count))
+    monkeypatch.setattr(
+        Worker, "train", lambda worker, count, share: steps.append(count) or train(worker, count, share)
+    )
     with monkeypatch.context() as patch:
         for name in ("write_bytes", "remove", "open"):
             patch.setattr(Location, name, copying_first(getattr(Location, name)))
