@@ -116,6 +116,7 @@ def runs():
         "kept": (repeated_edges(), {"model.name": "mpnn", "data.repeats": "keep"}),
         "dated": (dated_tables(), dated | {"model.name": "mpnn"}),
         "worded": (worded_tables(), worded),
+        "blended": (node_tables(nodes=200, edges=400), {"model.conv_channels": 2, "model.k": 2}),
         "gaps": (relabelled(flags), {"model.name": "gcn"}),
         "skewed": (relabelled(np.exp(2 * random.normal(size=300))), {"model.name": "mlp"}),
     }
