@@ -13,7 +13,7 @@ _SPACES = {
     ],
     "lgcn": ["model.k=2|4|8|16", "model.num_layers=1..2", "model.conv_channels=1|4|16"],
     "gat": ["model.heads=1|2|4|8"],
-    "node": ["model.input_dropout=0..0.8", "model.scaling=column|row|none"],
+    "node": ["model.input_dropout=0..0.8", "model.scaling=robust|column|row"],
     "link": ["train.weight_decay=0|0.00001|0.0001", "model.dropout=0..0.5"],
     "graph": ["model.readout=mean|sum|max", "model.dropout=0..0.5"],
 }
