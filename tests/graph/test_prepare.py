@@ -1,4 +1,6 @@
 import os
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +10,7 @@ import pytest
 import lgcn_dist
 from lgcn_dist import InputError, LgcnError
 from lgcn_dist.graph.build import numbering, partition, passes, plan
+from lgcn_dist.graph.build.partition import undisturbed
 from tests.graphs import make_tables, matrix_of, neighbors_by_id, prepared, reading, write_tables
 
 
@@ -137,3 +140,9 @@ def test_the_cut_of_real_graphs_is_near_that_of_metis(tmp_path, real_data, name,
     result = lgcn_dist.prepare("data.partitions=8", data=data, output=tmp_path)
     assert result["edge_cut"] < metis_cut + 0.05
     assert all(0.9 <= share <= 1.1 for share in result["balance"]["nodes"] + result["balance"]["train"])
+
+
+def test_a_run_of_metis_that_rays_threads_disturb_is_passed_over(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", sys.modules.get("ray"))
+    runs = iter([[1, 0, 0], [0, 1, 1], [0, 1, 1]])
+    assert undisturbed(lambda: SimpleNamespace(vertex_part=next(runs))) == [0, 1, 1]

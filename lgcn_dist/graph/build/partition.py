@@ -5,8 +5,10 @@ clusters and then single nodes move to mend the balance and the cut. Edges strea
 and what is kept for each node is memory-mapped. The result does not depend on the number of buckets.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymetis
@@ -28,6 +30,7 @@ _MOST_CLUSTERS = 200_000
 _MOST_CLUSTER_EDGES = 1_000_000
 _METIS_BUDGET = 2_000_000  # edges over all tries
 _MOST_METIS_TRIES = 12
+_MOST_REPEATS = 5
 _MIXTURES = np.array([(1, 1, 0.2), (1, 2, 0.2), (2, 1, 0.2)])  # of nodes, edges and seeds
 _SLACK = (0.08, 0.08, 0.08)  # how far from even a shard's nodes, edges and seeds may be
 # A dense core with more edges than a shard's share can only be evened by cutting through it. Cut edges cost
@@ -157,6 +160,17 @@ class _Split(NamedTuple):
     slack: np.ndarray
 
 
+def undisturbed(run_metis: Callable[[], Any]) -> list[int]:
+    """Returns the parts that METIS gives when nothing else draws from the C library's random numbers.
+
+    Ray's threads draw from them now and then, which changes that one run. So beside Ray, two runs must agree.
+    """
+    found = [list(run_metis().vertex_part)]
+    while "ray" in sys.modules and found[-1] not in found[:-1] and len(found) < _MOST_REPEATS:
+        found.append(list(run_metis().vertex_part))
+    return found[-1]
+
+
 def _split_clusters(coarse: _Rows, count: int, edge_weight: float, slack: np.ndarray) -> _Split:
     """The best of several METIS runs. It balances one weight only, so each run mixes the loads anew."""
     if len(coarse.loads) <= count:
@@ -170,10 +184,15 @@ def _split_clusters(coarse: _Rows, count: int, edge_weight: float, slack: np.nda
         mixture = _MIXTURES[attempt % len(_MIXTURES)] * (slack.min() / slack) ** 0.5
         weights = np.ceil((coarse.loads * mixture).sum(axis=1) * 1e7 / count).astype(np.int64)
         options = pymetis.Options(seed=attempt, ufactor=40)
-        found = pymetis.part_graph(
-            count, adjacency, vweights=weights, eweights=coarse.edge_weights, options=options, recursive=False
+        run = partial(
+            pymetis.part_graph,
+            count,
+            adjacency,
+            vweights=weights,
+            eweights=coarse.edge_weights,
+            options=options,
         )
-        shards = np.array(found.vertex_part, np.int32)
+        shards = np.array(undisturbed(partial(run, recursive=False)), np.int32)
         excess = _excess(_refine([coarse], shards, count, slack, penalties), slack)
         cut = coarse.edge_weights[shards[owners] != shards[coarse.edges.values]].sum()
         splits.append(_Split((cut + 2 * penalties[-1] * (excess**2).sum()) / edge_weight, shards, slack))
