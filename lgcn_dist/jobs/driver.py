@@ -222,13 +222,14 @@ class Driver:
             stopped_early=state.stopped_early,
             still_improving=is_improving(state),
             classes=card.classes,
-            val=val,
-            test=test,
-            baselines=baselines,
             problems=self._problems,
+            baselines=baselines,
+            blend={"network": blend.network_share, blend.baseline: blend.linear_share} if blend else {},
+            val=val,  # the model's own scores come last, where a reader of the command's output looks
+            test=test,
         )
-        if blend:
-            result["blend"] = {"network": blend.network_share, blend.baseline: blend.linear_share}
+        if not blend:
+            del result["blend"]
         if with_test:
             log_outcome(result, metric)
         self._claim.verify()

@@ -32,13 +32,13 @@ class TrainResult(TypedDict):
     best_step: int
     stopped_early: bool
     classes: list[Label]
-    val: Scores
-    test: Scores
     # Runs of format 1 lack the rest.
     still_improving: NotRequired[bool]  # whether train.steps ended the run before validation had stalled
     baselines: NotRequired[dict[str, dict[str, Scores]]]  # by name, then by split
     problems: NotRequired[list[Problem]]
     blend: NotRequired[dict[str, float]]  # the shares of the network and of a baseline in the model's output
+    val: Scores
+    test: Scores
 
 
 class RunRecord(NamedTuple):
