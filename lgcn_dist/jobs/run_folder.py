@@ -32,7 +32,7 @@ class TrainResult(TypedDict):
     best_step: int
     stopped_early: bool
     classes: list[Label]
-    # Runs of format 1 lack the rest.
+    # Runs of format 1 lack these four.
     still_improving: NotRequired[bool]  # whether train.steps ended the run before validation had stalled
     baselines: NotRequired[dict[str, dict[str, Scores]]]  # by name, then by split
     problems: NotRequired[list[Problem]]
