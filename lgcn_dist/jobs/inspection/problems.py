@@ -167,7 +167,9 @@ def find_problems(config: Config, graph: PreparedGraph, structure: Structure) ->
 
 def review_input(config: Config, graph: PreparedGraph) -> list[Problem]:
     """Logs and returns what `inspect` would find. On a large graph it reads only samples."""
-    problems = find_problems(config, graph, glance(graph))
+    # From a remote store, a look at the edges would bring other hosts' shards to the driver's disk.
+    structure = glance(graph) if graph.location.is_local else Structure(0.0, 0, None)
+    problems = find_problems(config, graph, structure)
     for problem in problems:
         log.info("Note: %s", problem["message"])
     return problems
